@@ -1,0 +1,3 @@
+//! The `polaris-agent` binary.
+
+fn main() {}

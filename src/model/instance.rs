@@ -1,0 +1,102 @@
+//! Instances and the services that hold them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha1::{Digest, Sha1};
+use utoipa::ToSchema;
+
+use super::{Metadata, Revision, ServiceKey};
+
+/// Where something runs. An empty part is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Location {
+    /// The widest part.
+    pub region: String,
+    /// A zone of the region.
+    pub zone: String,
+    /// A site in the zone.
+    pub campus: String,
+}
+
+/// One address of a service.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Instance {
+    /// The registry's id for it.
+    pub id: String,
+    /// An IP address or a name.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+    /// `host:port`, with an IPv6 host in brackets.
+    pub address: String,
+    /// What it speaks, such as `http`; maybe empty.
+    pub protocol: String,
+    /// The app's version; maybe empty.
+    pub version: String,
+    /// Its share of traffic, relative to the others'.
+    pub weight: u32,
+    /// Stored by Polaris, and used by no router.
+    pub priority: u32,
+    /// Whether the registry holds it healthy.
+    pub healthy: bool,
+    /// Whether it was taken out of rotation.
+    pub isolated: bool,
+    /// What routers match on.
+    pub metadata: Metadata,
+    /// Where it runs.
+    pub location: Location,
+    /// Unix seconds of its first registration, for warm-up.
+    #[serde(skip)]
+    pub(crate) created: Option<i64>,
+    /// Its heartbeat TTL in seconds, if the registry checks it.
+    #[serde(skip)]
+    pub(crate) ttl: Option<u32>,
+}
+
+/// `host:port`, with an IPv6 host in brackets.
+pub(crate) fn address(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// The id that Polaris derives for an instance that brings none.
+pub(crate) fn instance_id(service: &ServiceKey, host: &str, port: u16) -> String {
+    hex::encode(Sha1::digest(format!("{}##{}##{host}##{port}", service.namespace, service.name)))
+}
+
+/// A service, without its instances.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct ServiceInfo {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// The business that it belongs to; maybe empty.
+    pub business: String,
+    /// Its own metadata, which holds the routers' switches.
+    pub metadata: Metadata,
+}
+
+/// All that the registry lists for one service, sorted by id.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InstanceList {
+    pub service: ServiceInfo,
+    pub instances: Vec<Arc<Instance>>,
+    pub revision: Revision,
+}
+
+impl InstanceList {
+    pub(crate) fn new(service: ServiceInfo, instances: impl IntoIterator<Item = Instance>) -> Self {
+        let mut instances: Vec<_> = instances.into_iter().map(Arc::new).collect();
+        instances.sort_by(|a, b| a.id.cmp(&b.id));
+        Self { revision: Revision::of(&(&service, &instances)), service, instances }
+    }
+
+    pub(crate) fn by_id(&self, id: &str) -> Option<&Arc<Instance>> {
+        let at = self.instances.binary_search_by(|instance| instance.id.as_str().cmp(id)).ok()?;
+        self.instances.get(at)
+    }
+}

@@ -1,0 +1,56 @@
+//! The name of a service, and the rules that Polaris sets for names.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+
+/// A service: its namespace and its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ServiceKey {
+    /// The namespace, such as `default`.
+    pub namespace: String,
+    /// The name within the namespace.
+    pub name: String,
+}
+
+impl ServiceKey {
+    /// Names a service. Calls that take the key check the names.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_name("namespace", &self.namespace, 64)?;
+        check_name("service", &self.name, 128)
+    }
+}
+
+/// Refuses a name that Polaris would refuse, naming `field`.
+pub(crate) fn check_name(field: &str, name: &str, longest: usize) -> Result<(), Error> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-./:_".contains(&byte);
+    if (1..=longest).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`{field}` must be 1 to {longest} ASCII letters, digits or any of - . / : _"
+    )))
+}
+
+impl fmt::Display for ServiceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// Reads `NAMESPACE/SERVICE`, split at the first slash, or a bare name in `default`.
+impl FromStr for ServiceKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
+        let key = Self::new(namespace, name);
+        key.check().map(|()| key)
+    }
+}

@@ -1,0 +1,24 @@
+//! Plain domain types, shared by every other module.
+
+mod error;
+mod freshness;
+mod instance;
+mod key;
+pub(crate) mod lenient;
+mod metadata;
+mod request;
+mod revision;
+mod rules;
+mod secret;
+
+pub use error::{Error, ErrorCode};
+pub use freshness::{Degraded, Freshness};
+pub use instance::{Instance, Location, ServiceInfo};
+pub(crate) use instance::{InstanceList, address, instance_id};
+pub use key::ServiceKey;
+pub(crate) use key::check_name;
+pub use metadata::Metadata;
+pub use request::{Balancer, Pairs, Request};
+pub use revision::Revision;
+pub(crate) use rules::{RuleKind, Skipped};
+pub(crate) use secret::Secret;

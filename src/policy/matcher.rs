@@ -1,0 +1,128 @@
+//! Polaris's `MatchString`: one comparison of a value with a rule's text.
+//!
+//! What `*`, an empty text and a missing value mean differs by kind of rule, so callers decide that.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// Bounds the memory of one compiled pattern.
+const PATTERN_BYTES: usize = 1 << 20;
+/// Bounds the time of a pattern with look-around or back-references. Past it there is no match.
+const BACKTRACK_STEPS: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum MatchType {
+    #[default]
+    Exact,
+    Regex,
+    NotEquals,
+    In,
+    NotIn,
+    Range,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum ValueType {
+    #[default]
+    Text,
+    Parameter,
+    Variable,
+}
+
+/// A comparison as a rule document states it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct MatchString {
+    #[serde(rename = "type")]
+    pub kind: MatchType,
+    pub value: String,
+    pub value_type: ValueType,
+}
+
+impl MatchString {
+    /// Whether the text is `*` or empty, which most kinds of rule read as "anything".
+    pub(crate) fn is_wildcard(&self) -> bool {
+        matches!(self.value.as_str(), "" | "*")
+    }
+
+    /// The comparison, or one that passes anything for a wildcard.
+    pub(crate) fn compile(&self) -> Result<Matcher, String> {
+        if self.is_wildcard() { Ok(Matcher::Any) } else { Matcher::new(self.kind, &self.value) }
+    }
+}
+
+/// A compiled comparison.
+#[derive(Clone, Debug)]
+pub(crate) enum Matcher {
+    Any,
+    Exact(Box<str>),
+    NotEquals(Box<str>),
+    In(Box<[Box<str>]>),
+    NotIn(Box<[Box<str>]>),
+    Range(i64, i64),
+    Regex(Box<fancy_regex::Regex>),
+}
+
+impl Matcher {
+    /// Takes `text` literally, `*` too. Lists are split on `,` and not trimmed.
+    pub(crate) fn new(kind: MatchType, text: &str) -> Result<Self, String> {
+        let list = || text.split(',').map(Box::from).collect();
+        Ok(match kind {
+            MatchType::Exact => Self::Exact(text.into()),
+            MatchType::NotEquals => Self::NotEquals(text.into()),
+            MatchType::In => Self::In(list()),
+            MatchType::NotIn => Self::NotIn(list()),
+            MatchType::Range => text
+                .split_once('~')
+                .and_then(|(low, high)| Some(Self::Range(low.parse().ok()?, high.parse().ok()?)))
+                .ok_or_else(|| format!("range {text:?} is not two whole numbers as LOW~HIGH"))?,
+            MatchType::Regex => fancy_regex::RegexBuilder::new(text)
+                .backtrack_limit(BACKTRACK_STEPS)
+                .delegate_size_limit(PATTERN_BYTES)
+                .build()
+                .map(|pattern| Self::Regex(Box::new(pattern)))
+                .map_err(|error| format!("bad pattern {text:?}: {error}"))?,
+        })
+    }
+
+    /// A pattern is an unanchored search.
+    pub(crate) fn matches(&self, value: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Exact(text) => **text == *value,
+            Self::NotEquals(text) => **text != *value,
+            Self::In(list) => list.iter().any(|item| **item == *value),
+            Self::NotIn(list) => list.iter().all(|item| **item != *value),
+            Self::Range(low, high) => value.parse().is_ok_and(|n: i64| (*low..=*high).contains(&n)),
+            Self::Regex(pattern) => pattern.is_match(value).unwrap_or(false),
+        }
+    }
+
+    /// As [`Self::matches`], but a pattern's first match must not be empty.
+    pub(crate) fn matches_something(&self, value: &str) -> bool {
+        match self {
+            Self::Regex(pattern) => {
+                matches!(pattern.find(value), Ok(Some(found)) if !found.as_str().is_empty())
+            }
+            other => other.matches(value),
+        }
+    }
+}
+
+/// Completes "the value must …" in an explanation.
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => write!(f, "be present"),
+            Self::Exact(text) => write!(f, "equal {text:?}"),
+            Self::NotEquals(text) => write!(f, "differ from {text:?}"),
+            Self::In(list) => write!(f, "be one of {list:?}"),
+            Self::NotIn(list) => write!(f, "be none of {list:?}"),
+            Self::Range(low, high) => write!(f, "be a whole number from {low} to {high}"),
+            Self::Regex(pattern) => write!(f, "match the pattern {:?}", pattern.as_str()),
+        }
+    }
+}
