@@ -1,3 +1,28 @@
 //! Compiles `proto/` without protoc.
 
-fn main() {}
+use std::{env, error::Error, fs, path::Path};
+
+use prost::Message;
+
+/// The files that declare services. They import the rest.
+const ROOTS: [&str; 5] =
+    ["naming.proto", "heartbeat.proto", "config.proto", "limiter.proto", "hints.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::Compiler::new(["proto"])?
+        .include_imports(true)
+        .include_source_info(false)
+        .open_files(ROOTS)?
+        .file_descriptor_set();
+    let out = env::var("OUT_DIR")?;
+    fs::write(Path::new(&out).join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    let mut config = tonic_prost_build::Config::new();
+    // Sorted maps give equal messages equal bytes.
+    config.btree_map(["."]).enable_type_names().type_name_domain(["."], "type.googleapis.com");
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .compile_fds_with_config(descriptors, config)?;
+    Ok(())
+}
