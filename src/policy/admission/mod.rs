@@ -1,17 +1,181 @@
 //! Block and allow lists.
+//!
+//! - The entries of the enabled rules are walked as served; `priority` is ignored.
+//! - The first whose `api` and `arguments` all match decides. A missing value is `""`.
+//! - If none does, the call is refused when an allow entry exists, for whatever path.
+//! - A bad entry is skipped alone. A bad allow entry admits nobody and still closes the service,
+//!   so that a slip in a pattern does not open it to all.
 
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Compile;
+use super::{
+    Compile, compile_each,
+    matcher::{MatchString, Matcher},
+    quota::{Call, Source},
+};
 use crate::model::{RuleKind, Skipped};
 
 #[derive(Default)]
-pub(crate) struct Lists;
+pub(crate) struct Lists {
+    entries: Vec<Entry>,
+    /// The first rule with an allow entry, which refuses whoever is on no list.
+    closed_by: Option<Arc<str>>,
+}
+
+struct Entry {
+    rule: Arc<str>,
+    allows: bool,
+    conditions: Vec<(Subject, Matcher)>,
+}
+
+enum Subject {
+    Request(Source),
+    CalleeMetadata(String),
+}
+
+impl Lists {
+    /// Whether the call is admitted, and by which rule. `callee` reads the metadata of the
+    /// service's instances that are registered here.
+    pub(crate) fn admit(
+        &self,
+        call: Call,
+        callee: impl Fn(&str) -> Option<String>,
+    ) -> (bool, Option<&Arc<str>>) {
+        let holds = |(subject, matcher): &(Subject, Matcher)| match subject {
+            Subject::Request(source) => matcher.matches(call.read(source).unwrap_or_default()),
+            Subject::CalleeMetadata(key) => matcher.matches(&callee(key).unwrap_or_default()),
+        };
+        match self.entries.iter().find(|entry| entry.conditions.iter().all(holds)) {
+            Some(entry) => (entry.allows, Some(&entry.rule)),
+            None => (self.closed_by.is_none(), self.closed_by.as_ref()),
+        }
+    }
+
+    /// Whether any entry looks at this part of a request.
+    pub(crate) fn reads(&self, part: &Source) -> bool {
+        let mut conditions = self.entries.iter().flat_map(|entry| &entry.conditions);
+        conditions
+            .any(|(subject, _)| matches!(subject, Subject::Request(own) if own.same_in_http(part)))
+    }
+}
 
 impl Compile for Lists {
     const KIND: RuleKind = RuleKind::BlockAllowLists;
 
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
+    fn compile(document: &Value, skipped: &mut Vec<Skipped>) -> Self {
+        let rules =
+            compile_each(Self::KIND, "rules", document, skipped, |name, rule: StatedRule| {
+                rule.enable
+                    .then(|| (Arc::<str>::from(name), rule.entries))
+                    .ok_or("it is disabled".into())
+            });
+        let mut lists = Self::default();
+        for (rule, entries) in rules {
+            for (index, entry) in entries.iter().enumerate() {
+                let allows = entry["blockAllowPolicy"] != "BLOCK_LIST";
+                if allows {
+                    lists.closed_by.get_or_insert_with(|| rule.clone());
+                }
+                match conditions(entry) {
+                    Ok(conditions) => {
+                        lists.entries.push(Entry { rule: rule.clone(), allows, conditions })
+                    }
+                    Err(reason) => skipped.push(Skipped {
+                        kind: Self::KIND,
+                        rule: rule.to_string(),
+                        reason: format!("blockAllowConfig[{index}] matches nobody: {reason}"),
+                    }),
+                }
+            }
+        }
+        lists
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StatedRule {
+    enable: bool,
+    #[serde(rename = "blockAllowConfig")]
+    entries: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StatedEntry {
+    api: Api,
+    arguments: Vec<Argument>,
+    /// Read only so that an unknown policy is an error.
+    #[serde(rename = "blockAllowPolicy")]
+    _policy: Option<Policy>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Policy {
+    AllowList,
+    BlockList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Api {
+    protocol: String,
+    method: String,
+    path: MatchString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Argument {
+    #[serde(rename = "type")]
+    kind: ArgumentType,
+    key: String,
+    value: MatchString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum ArgumentType {
+    #[default]
+    Custom,
+    Header,
+    Query,
+    CallerService,
+    CallerIp,
+    CallerMetadata,
+    CalleeMetadata,
+}
+
+fn conditions(entry: &Value) -> Result<Vec<(Subject, Matcher)>, String> {
+    let StatedEntry { api, arguments, .. } =
+        serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
+    let exact = |value| MatchString { value, ..MatchString::default() };
+    let of_api = [
+        (Subject::Request(Source::Protocol), exact(api.protocol)),
+        (Subject::Request(Source::Method), exact(api.method)),
+        (Subject::Request(Source::Path), api.path),
+    ];
+    let of_arguments = arguments.into_iter().map(|Argument { kind, key, value }| {
+        let source = match kind {
+            ArgumentType::CalleeMetadata => return (Subject::CalleeMetadata(key), value),
+            ArgumentType::Custom | ArgumentType::CallerMetadata => Source::Label(key),
+            ArgumentType::Header => Source::Header(key),
+            ArgumentType::Query => Source::Query(key),
+            ArgumentType::CallerService if key == "*" => Source::Caller,
+            ArgumentType::CallerService => Source::CallerIn(key),
+            ArgumentType::CallerIp => Source::CallerIp,
+        };
+        (Subject::Request(source), value)
+    });
+    (of_api.into_iter().chain(of_arguments))
+        .filter(|(_, text)| !text.is_wildcard())
+        .map(|(subject, text)| Ok((subject, text.compile()?)))
+        .collect()
 }

@@ -1,17 +1,53 @@
 //! Rate limits.
+//!
+//! - Rules apply in the order of `priority`, then `id`. Every one that matches is charged.
+//! - The first refusal ends the check. Earlier rules get back concurrency slots, but not tokens.
+//! - A grant waits for the longest of its rules' waits.
+//! - Counts belong to a rule's content: an edited rule starts from zero, and the others go on.
+//!
+//! Times are durations since the Unix epoch, to which windows are aligned.
+
+mod call;
+mod counter;
+mod counters;
+mod permits;
+mod rule;
+mod scope;
+mod shared;
+#[cfg(test)]
+mod tests;
 
 use serde_json::Value;
 
-use super::Compile;
+use self::rule::Rule;
+pub(crate) use self::{
+    call::{Call, Source},
+    counter::Slot,
+    counters::{Census, Counters, Outcome, Refusal},
+    permits::Permits,
+    shared::{Balance, SharedCounter, Urgency},
+};
+use super::{Compile, compile_each};
 use crate::model::{RuleKind, Skipped};
 
+/// A service's rate limits, in the order in which they are charged.
 #[derive(Default)]
-pub(crate) struct RateLimits;
+pub(crate) struct RateLimits(Vec<Rule>);
+
+impl RateLimits {
+    /// Whether any rule looks at this part of a request.
+    pub(crate) fn reads(&self, part: &Source) -> bool {
+        self.0.iter().any(|rule| rule.scope.reads(part))
+    }
+}
 
 impl Compile for RateLimits {
     const KIND: RuleKind = RuleKind::RateLimit;
 
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
+    fn compile(document: &Value, skipped: &mut Vec<Skipped>) -> Self {
+        let mut rules = compile_each(Self::KIND, "rules", &document["rules"], skipped, Rule::new);
+        rules.sort_by(|a, b| (a.priority, &a.id).cmp(&(b.priority, &b.id)));
+        rules.dedup_by_key(|rule| rule.content);
+        Self(rules)
     }
 }

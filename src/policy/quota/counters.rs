@@ -1,0 +1,206 @@
+//! Every rule's counters, which outlive the rules' compiled form, and the check that charges them.
+//!
+//! A rule has a bounded number of counters. At the bound, new values share its overflow counter:
+//! they neither pass free nor push out a counter that still counts something.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Call, RateLimits, SharedCounter, Slot, Urgency,
+    counter::{Pace, Slots, Windows},
+    rule::{Limit, Rule},
+};
+use crate::model::Revision;
+
+/// No request has this label, since it lacks a `|`.
+const OVERFLOW_LABEL: &[u8] = b"overflow";
+
+pub(crate) struct Counters {
+    by_rule: Mutex<HashMap<Revision, Arc<RuleCounters>>>,
+    most_per_rule: usize,
+    /// For a `unirate` rule that states none.
+    longest_wait: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct RuleCounters {
+    /// The rule's only counter, or its overflow counter.
+    common: OnceLock<Counter>,
+    by_label: Mutex<HashMap<Box<[u8]>, Counter>>,
+}
+
+enum Counter {
+    Local(Arc<Windows>),
+    Global(Arc<SharedCounter>),
+    Paced(Arc<Pace>),
+    Concurrent(Arc<Slots>),
+}
+
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub refusal: Option<Refusal>,
+    pub wait: Duration,
+    /// A grant's places under concurrency rules.
+    pub slots: Vec<Slot>,
+    /// Whether a global rule had to decide without its limiter.
+    pub alone: bool,
+}
+
+pub(crate) struct Refusal {
+    pub rule: Arc<str>,
+    pub body: Option<Arc<str>>,
+    pub retry_after: Duration,
+}
+
+/// What a sweep left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Census {
+    pub counters: usize,
+    /// Rules at their bound.
+    pub full_rules: usize,
+}
+
+impl Counters {
+    pub(crate) fn new(most_per_rule: usize, longest_wait: Duration) -> Self {
+        Self { by_rule: Mutex::default(), most_per_rule, longest_wait }
+    }
+
+    /// Charges `tokens` to every rule that covers the call. `report` gets each global counter that
+    /// the limiter should hear of.
+    pub(crate) fn check(
+        &self,
+        limits: &RateLimits,
+        call: Call,
+        tokens: u32,
+        now: Duration,
+        mut report: impl FnMut(&Arc<SharedCounter>, Urgency),
+    ) -> Outcome {
+        let mut outcome = Outcome::default();
+        for rule in limits.0.iter().filter(|rule| rule.scope.covers(call)) {
+            let charged = self.with_counter(limits, rule, call, |counter| match counter {
+                Counter::Local(windows) => windows.take(tokens, now),
+                Counter::Paced(pace) => {
+                    pace.take(tokens, now).map(|wait| outcome.wait = outcome.wait.max(wait))
+                }
+                Counter::Concurrent(slots) => slots.take().map(|slot| outcome.slots.push(slot)),
+                Counter::Global(shared) => {
+                    let taken = shared.take(tokens, now);
+                    outcome.alone |= taken.alone;
+                    if let Some(urgency) = taken.report {
+                        report(shared, urgency);
+                    }
+                    taken.result
+                }
+            });
+            if let Err(retry_after) = charged {
+                let refusal =
+                    Refusal { rule: rule.name.clone(), body: rule.body.clone(), retry_after };
+                return Outcome {
+                    refusal: Some(refusal),
+                    alone: outcome.alone,
+                    ..Outcome::default()
+                };
+            }
+        }
+        outcome
+    }
+
+    fn with_counter<T>(
+        &self,
+        limits: &RateLimits,
+        rule: &Rule,
+        call: Call,
+        charge: impl FnOnce(&Counter) -> T,
+    ) -> T {
+        let counters = rule
+            .counters
+            .get_or_init(|| self.by_rule.lock().entry(rule.content).or_default().clone());
+        let create = |label: &[u8]| self.create(limits, rule, call, label);
+        if rule.scope.has_one_counter() {
+            return charge(counters.common.get_or_init(|| create(&rule.scope.label(call))));
+        }
+        let label = rule.scope.label(call);
+        // Held over the charge, so that no sweep takes the counter for blank just before it.
+        let mut by_label = counters.by_label.lock();
+        if let Some(counter) = by_label.get(&*label) {
+            charge(counter)
+        } else if by_label.len() < self.most_per_rule {
+            charge(by_label.entry(label.as_slice().into()).or_insert(create(&label)))
+        } else {
+            charge(counters.common.get_or_init(|| create(OVERFLOW_LABEL)))
+        }
+    }
+
+    fn create(&self, limits: &RateLimits, rule: &Rule, call: Call, label: &[u8]) -> Counter {
+        match &rule.limit {
+            Limit::Local(amounts) => Counter::Local(Arc::new(Windows::new(amounts))),
+            Limit::Concurrent(count) => Counter::Concurrent(Arc::new(Slots::new(*count))),
+            Limit::Paced { gap, longest_wait } => {
+                Counter::Paced(Arc::new(Pace::new(*gap, longest_wait.unwrap_or(self.longest_wait))))
+            }
+            Limit::Global(limit) => {
+                let mut name = String::from_utf8_lossy(label).into_owned();
+                if label == OVERFLOW_LABEL || limits.is_taken_before(rule, call, label) {
+                    name = format!("{name}#{}", rule.id);
+                }
+                Counter::Global(Arc::new(SharedCounter::new(limit.clone(), name)))
+            }
+        }
+    }
+
+    /// Drops the counters that count nothing any more.
+    pub(crate) fn sweep(&self, now: Duration) -> Census {
+        let mut census = Census::default();
+        let all: Vec<_> = self.by_rule.lock().values().cloned().collect();
+        for counters in all {
+            let mut by_label = counters.by_label.lock();
+            by_label.retain(|_, counter| !counter.is_blank(now));
+            let live = by_label.len();
+            by_label.shrink_to(live * 2);
+            census.counters += live + usize::from(counters.common.get().is_some());
+            census.full_rules += usize::from(live >= self.most_per_rule);
+        }
+        // A rule that has left the cache may come back, and must then find its counts.
+        self.by_rule.lock().retain(|_, counters| {
+            Arc::strong_count(counters) > 1
+                || !counters.by_label.lock().is_empty()
+                || counters.common.get().is_some_and(|counter| !counter.is_blank(now))
+        });
+        census
+    }
+}
+
+impl Counter {
+    /// Whether a new one would do as well. Slots and the limiter's client hold references.
+    fn is_blank(&self, now: Duration) -> bool {
+        match self {
+            Self::Local(windows) => windows.is_blank(now),
+            Self::Paced(pace) => pace.is_blank(now),
+            Self::Concurrent(slots) => Arc::strong_count(slots) == 1,
+            Self::Global(shared) => Arc::strong_count(shared) == 1 && shared.is_blank(now),
+        }
+    }
+}
+
+impl RateLimits {
+    /// Whether an earlier rule gives this call the same counter at the limiter, which knows labels
+    /// and durations but not rules, and would count the call twice.
+    fn is_taken_before(&self, rule: &Rule, call: Call, label: &[u8]) -> bool {
+        fn lengths(rule: &Rule) -> impl Iterator<Item = u64> {
+            let amounts =
+                if let Limit::Global(limit) = &rule.limit { &*limit.amounts } else { &[] };
+            amounts.iter().map(|amount| amount.millis)
+        }
+        self.0.iter().take_while(|earlier| earlier.content != rule.content).any(|earlier| {
+            lengths(earlier).any(|length| lengths(rule).any(|own| own == length))
+                && earlier.scope.covers(call)
+                && *earlier.scope.label(call) == *label
+        })
+    }
+}
