@@ -6,6 +6,7 @@
 //! - A bad entry is skipped alone. A bad allow entry admits nobody and still closes the service,
 //!   so that a slip in a pattern does not open it to all.
 
+mod forwarded;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use self::forwarded::forwarded;
 use super::{
     Compile, compile_each,
     matcher::{MatchString, Matcher},
-    quota::{Call, Source},
+    quota::Source,
 };
-use crate::model::{RuleKind, Skipped};
+use crate::model::{Request, RuleKind, Skipped};
 
 #[derive(Default)]
 pub(crate) struct Lists {
@@ -44,11 +46,11 @@ impl Lists {
     /// service's instances that are registered here.
     pub(crate) fn admit(
         &self,
-        call: Call,
+        request: &Request,
         callee: impl Fn(&str) -> Option<String>,
     ) -> (bool, Option<&Arc<str>>) {
         let holds = |(subject, matcher): &(Subject, Matcher)| match subject {
-            Subject::Request(source) => matcher.matches(call.read(source).unwrap_or_default()),
+            Subject::Request(source) => matcher.matches(source.read(request).unwrap_or_default()),
             Subject::CalleeMetadata(key) => matcher.matches(&callee(key).unwrap_or_default()),
         };
         match self.entries.iter().find(|entry| entry.conditions.iter().all(holds)) {
@@ -57,11 +59,13 @@ impl Lists {
         }
     }
 
-    /// Whether any entry looks at this part of a request.
-    pub(crate) fn reads(&self, part: &Source) -> bool {
-        let mut conditions = self.entries.iter().flat_map(|entry| &entry.conditions);
-        conditions
-            .any(|(subject, _)| matches!(subject, Subject::Request(own) if own.same_in_http(part)))
+    /// The parts of a request that the entries read.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        let conditions = self.entries.iter().flat_map(|entry| &entry.conditions);
+        conditions.filter_map(|(subject, _)| match subject {
+            Subject::Request(source) => Some(source),
+            Subject::CalleeMetadata(_) => None,
+        })
     }
 }
 

@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::Request;
 
 fn compile(entries: Value) -> (Lists, Vec<Skipped>) {
     let mut skipped = Vec::new();
@@ -10,7 +9,7 @@ fn compile(entries: Value) -> (Lists, Vec<Skipped>) {
 }
 
 fn admits(lists: &Lists, path: &str) -> bool {
-    lists.admit(Call::new(&Request { path: Some(path.into()), ..Request::default() }), |_| None).0
+    lists.admit(&Request { path: Some(path.into()), ..Request::default() }, |_| None).0
 }
 
 #[test]
@@ -36,8 +35,7 @@ fn an_entry_may_name_the_protocol_any_namespace_and_the_callee() {
     let admit = |protocol: &str, env: &str| {
         let (protocol, caller_service) = (Some(protocol.into()), Some("cart".into()));
         let request = Request { protocol, caller_service, ..Request::default() };
-        let (allowed, rule) =
-            lists.admit(Call::new(&request), |key| (key == "env").then(|| env.into()));
+        let (allowed, rule) = lists.admit(&request, |key| (key == "env").then(|| env.into()));
         assert_eq!(rule.map(|rule| &**rule), Some("door"));
         allowed
     };

@@ -12,11 +12,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Call, RateLimits, SharedCounter, Slot, Urgency,
+    RateLimits, SharedCounter, Slot, Urgency,
     counter::{Pace, Slots, Windows},
     rule::{Limit, Rule},
 };
-use crate::model::Revision;
+use crate::model::{Request, Revision};
 
 /// No request has this label, since it lacks a `|`.
 const OVERFLOW_LABEL: &[u8] = b"overflow";
@@ -76,14 +76,14 @@ impl Counters {
     pub(crate) fn check(
         &self,
         limits: &RateLimits,
-        call: Call,
+        request: &Request,
         tokens: u32,
         now: Duration,
         mut report: impl FnMut(&Arc<SharedCounter>, Urgency),
     ) -> Outcome {
         let mut outcome = Outcome::default();
-        for rule in limits.0.iter().filter(|rule| rule.scope.covers(call)) {
-            let charged = self.with_counter(limits, rule, call, |counter| match counter {
+        for rule in limits.0.iter().filter(|rule| rule.scope.covers(request)) {
+            let charged = self.with_counter(limits, rule, request, |counter| match counter {
                 Counter::Local(windows) => windows.take(tokens, now),
                 Counter::Paced(pace) => {
                     pace.take(tokens, now).map(|wait| outcome.wait = outcome.wait.max(wait))
@@ -115,17 +115,17 @@ impl Counters {
         &self,
         limits: &RateLimits,
         rule: &Rule,
-        call: Call,
+        request: &Request,
         charge: impl FnOnce(&Counter) -> T,
     ) -> T {
         let counters = rule
             .counters
             .get_or_init(|| self.by_rule.lock().entry(rule.content).or_default().clone());
-        let create = |label: &[u8]| self.create(limits, rule, call, label);
+        let create = |label: &[u8]| self.create(limits, rule, request, label);
         if rule.scope.has_one_counter() {
-            return charge(counters.common.get_or_init(|| create(&rule.scope.label(call))));
+            return charge(counters.common.get_or_init(|| create(&rule.scope.label(request))));
         }
-        let label = rule.scope.label(call);
+        let label = rule.scope.label(request);
         // Held over the charge, so that no sweep takes the counter for blank just before it.
         let mut by_label = counters.by_label.lock();
         if let Some(counter) = by_label.get(&*label) {
@@ -137,7 +137,7 @@ impl Counters {
         }
     }
 
-    fn create(&self, limits: &RateLimits, rule: &Rule, call: Call, label: &[u8]) -> Counter {
+    fn create(&self, limits: &RateLimits, rule: &Rule, request: &Request, label: &[u8]) -> Counter {
         match &rule.limit {
             Limit::Local(amounts) => Counter::Local(Arc::new(Windows::new(amounts))),
             Limit::Concurrent(count) => Counter::Concurrent(Arc::new(Slots::new(*count))),
@@ -146,7 +146,7 @@ impl Counters {
             }
             Limit::Global(limit) => {
                 let mut name = String::from_utf8_lossy(label).into_owned();
-                if label == OVERFLOW_LABEL || limits.is_taken_before(rule, call, label) {
+                if label == OVERFLOW_LABEL || limits.is_taken_before(rule, request, label) {
                     name = format!("{name}#{}", rule.id);
                 }
                 Counter::Global(Arc::new(SharedCounter::new(limit.clone(), name)))
@@ -191,7 +191,7 @@ impl Counter {
 impl RateLimits {
     /// Whether an earlier rule gives this call the same counter at the limiter, which knows labels
     /// and durations but not rules, and would count the call twice.
-    fn is_taken_before(&self, rule: &Rule, call: Call, label: &[u8]) -> bool {
+    fn is_taken_before(&self, rule: &Rule, request: &Request, label: &[u8]) -> bool {
         fn lengths(rule: &Rule) -> impl Iterator<Item = u64> {
             let amounts =
                 if let Limit::Global(limit) = &rule.limit { &*limit.amounts } else { &[] };
@@ -199,8 +199,8 @@ impl RateLimits {
         }
         self.0.iter().take_while(|earlier| earlier.content != rule.content).any(|earlier| {
             lengths(earlier).any(|length| lengths(rule).any(|own| own == length))
-                && earlier.scope.covers(call)
-                && *earlier.scope.label(call) == *label
+                && earlier.scope.covers(request)
+                && *earlier.scope.label(request) == *label
         })
     }
 }

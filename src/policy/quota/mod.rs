@@ -7,13 +7,13 @@
 //!
 //! Times are durations since the Unix epoch, to which windows are aligned.
 
-mod call;
 mod counter;
 mod counters;
 mod permits;
 mod rule;
 mod scope;
 mod shared;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +21,11 @@ use serde_json::Value;
 
 use self::rule::Rule;
 pub(crate) use self::{
-    call::{Call, Source},
     counter::Slot,
     counters::{Census, Counters, Outcome, Refusal},
     permits::Permits,
     shared::{Balance, SharedCounter, Urgency},
+    source::Source,
 };
 use super::{Compile, compile_each};
 use crate::model::{RuleKind, Skipped};
@@ -35,9 +35,9 @@ use crate::model::{RuleKind, Skipped};
 pub(crate) struct RateLimits(Vec<Rule>);
 
 impl RateLimits {
-    /// Whether any rule looks at this part of a request.
-    pub(crate) fn reads(&self, part: &Source) -> bool {
-        self.0.iter().any(|rule| rule.scope.reads(part))
+    /// The parts of a request that the rules' arguments read.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.0.iter().flat_map(|rule| rule.scope.sources())
     }
 }
 

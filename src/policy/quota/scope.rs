@@ -10,8 +10,11 @@ use serde::Deserialize;
 use sha1::{Digest, Sha1};
 use smallvec::SmallVec;
 
-use super::{Call, Source};
-use crate::policy::matcher::{MatchString, MatchType, Matcher};
+use super::Source;
+use crate::{
+    model::Request,
+    policy::matcher::{MatchString, MatchType, Matcher},
+};
 
 /// Callers choose the values in a label. A longer one gives way to its digest, to bound memory.
 const LONGEST_LABEL: usize = 512;
@@ -108,16 +111,16 @@ impl Scope {
         Ok(Self { method: method.map(MatchString::compile).transpose()?, arguments, only_label })
     }
 
-    pub(super) fn covers(&self, call: Call) -> bool {
-        let api = call.request.api_name().unwrap_or_default();
+    pub(super) fn covers(&self, request: &Request) -> bool {
+        let api = request.api_name().unwrap_or_default();
         self.method.as_ref().is_none_or(|method| method.matches_something(api))
             && self.arguments.iter().all(|Argument { source, matcher, .. }| {
-                call.read(source).is_some_and(|value| matcher.matches_something(value))
+                source.read(request).is_some_and(|value| matcher.matches_something(value))
             })
     }
 
-    pub(super) fn reads(&self, part: &Source) -> bool {
-        self.arguments.iter().any(|argument| argument.source.same_in_http(part))
+    pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.arguments.iter().map(|argument| &argument.source)
     }
 
     pub(super) fn has_one_counter(&self) -> bool {
@@ -125,11 +128,11 @@ impl Scope {
     }
 
     /// The label of the counter that a covered call spends.
-    pub(super) fn label(&self, call: Call) -> Label {
+    pub(super) fn label(&self, request: &Request) -> Label {
         self.only_label.clone().unwrap_or_else(|| {
-            let api = self.method.as_ref().and(call.request.api_name());
+            let api = self.method.as_ref().and(request.api_name());
             let parts = self.arguments.iter().map(|argument| {
-                (&*argument.prefix, call.read(&argument.source).unwrap_or_default())
+                (&*argument.prefix, argument.source.read(request).unwrap_or_default())
             });
             join(api.unwrap_or_default(), parts)
         })

@@ -134,17 +134,17 @@ impl SharedCounter {
         Taken { result: retry_after.map_or(Ok(()), Err), alone, report }
     }
 
-    /// Gives the limiter's time and, for each amount, the tokens granted since the last report.
-    pub(crate) fn report(&self, now: Duration) -> (u64, SmallVec<[u32; 2]>) {
+    /// Gives, for each amount, the tokens granted since the last report.
+    pub(crate) fn report(&self, now: Duration) -> SmallVec<[u32; 2]> {
         let mut state = self.state.lock();
-        let now_ms = state.advance(now);
+        state.advance(now);
         state.due = None;
         let used = state.windows.iter_mut().map(|window| {
             let used = u32::try_from(window.spent.own - window.reported).unwrap_or(u32::MAX);
             window.reported = window.spent.own;
             used
         });
-        (now_ms, used.collect())
+        used.collect()
     }
 
     /// Takes in the limiter's word on the amount at `index`. It must cover every report sent.
@@ -167,6 +167,10 @@ impl SharedCounter {
 
     pub(crate) fn last_checked(&self) -> Duration {
         self.state.lock().checked
+    }
+
+    pub(crate) fn longest_window(&self) -> Duration {
+        Duration::from_millis(self.limit.amounts.last().map_or(0, |amount| amount.millis))
     }
 
     pub(super) fn is_blank(&self, now: Duration) -> bool {

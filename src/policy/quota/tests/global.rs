@@ -81,10 +81,10 @@ fn among_idle_clients_the_share_is_the_whole_balance() {
 #[test]
 fn among_busy_clients_each_answer_brings_a_part_of_the_balance() {
     let (checker, counter) = started(global(100, json!({})));
-    assert_eq!(*counter.report(at(0)).1, [1]);
+    assert_eq!(*counter.report(at(0)), [1]);
     counter.hear(0, balance(90, 3, 0), 0, at(0));
     assert_eq!(checker.grants(&user("ada"), 200, 0), 30);
-    assert_eq!(*counter.report(at(0)).1, [30]);
+    assert_eq!(*counter.report(at(0)), [30]);
     counter.hear(0, balance(-2, 3, 0), 0, at(0));
     assert_eq!(checker.grants(&user("ada"), 200, 0), 0);
 
@@ -113,12 +113,12 @@ fn without_its_limiter_a_counter_falls_back_and_says_so() {
 fn only_a_limiter_that_restarted_is_told_again() {
     let (checker, counter) = started(global(100, json!({})));
     checker.grants(&user("ada"), 39, 0);
-    assert_eq!(*counter.report(at(0)).1, [40]);
+    assert_eq!(*counter.report(at(0)), [40]);
     // Another client has raised the amount.
     counter.hear(0, balance(960, 2, 0), 0, at(0));
-    assert_eq!(*counter.report(at(0)).1, [0]);
+    assert_eq!(*counter.report(at(0)), [0]);
     counter.hear(0, Balance { first: true, ..balance(100, 1, 0) }, 0, at(0));
-    assert_eq!(*counter.report(at(0)).1, [40]);
+    assert_eq!(*counter.report(at(0)), [40]);
 }
 
 #[test]
@@ -126,5 +126,4 @@ fn windows_turn_by_the_clock_of_the_limiter() {
     let (checker, counter) = started(global(5, json!({})));
     counter.hear(0, balance(5, 1, 400), 400, at(0));
     assert_eq!([599, 600].map(|millis| checker.grants(&user("ada"), 9, millis)), [4, 5]);
-    assert_eq!(counter.report(at(600)).0, at(1000).as_millis() as u64);
 }

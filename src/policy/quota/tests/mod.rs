@@ -54,7 +54,7 @@ impl Checker {
     }
 
     fn check(&self, request: &Request, tokens: u32, millis: u64) -> Outcome {
-        self.counters.check(&self.limits, Call::new(request), tokens, at(millis), |_, _| {})
+        self.counters.check(&self.limits, request, tokens, at(millis), |_, _| {})
     }
 
     /// How many of `times` calls pass.
@@ -66,7 +66,7 @@ impl Checker {
     fn reports(&self, request: &Request, millis: u64) -> Vec<Arc<SharedCounter>> {
         let mut all = Vec::new();
         let keep = |counter: &Arc<SharedCounter>, _| all.push(counter.clone());
-        self.counters.check(&self.limits, Call::new(request), 1, at(millis), keep);
+        self.counters.check(&self.limits, request, 1, at(millis), keep);
         all
     }
 }

@@ -78,7 +78,7 @@ fn authorize() {
     for scenario in scenarios(include_str!("../../../../tests/fixtures/answers/authorize.jsonl")) {
         let lists: Lists = rules(&scenario, &scenario["sdk_config"]["provider"]["auth"]["enable"]);
         for step in scenario["steps"].as_array().unwrap() {
-            let (allowed, _) = lists.admit(Call::new(&request(step)), |_| None);
+            let (allowed, _) = lists.admit(&request(step), |_| None);
             assert_eq!(step["expect"]["allowed"], allowed, "{}: {step}", scenario["name"]);
         }
     }
