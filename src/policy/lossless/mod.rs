@@ -2,6 +2,8 @@
 //!
 //! The first rule alone decides the delay.
 
+#[cfg(test)]
+mod tests;
 mod warm_up;
 
 use std::time::Duration;
@@ -11,13 +13,16 @@ use serde_json::Value;
 
 use self::warm_up::WarmUp;
 use super::{Compile, compile_each};
-use crate::model::{Metadata, RuleKind, Skipped};
+use crate::model::{Metadata, Revision, RuleKind, Skipped};
 
 /// polaris-go's interval, for a rule that names none.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Lossless(Vec<Rule>);
+pub(crate) struct Lossless {
+    rules: Vec<Rule>,
+    revision: Revision,
+}
 
 struct Rule {
     metadata: Metadata,
@@ -40,7 +45,12 @@ pub(crate) enum Delay {
 impl Lossless {
     /// The first rule's `delayRegister`, if it is enabled.
     pub(crate) fn delay(&self) -> Option<&Delay> {
-        self.0.first()?.delay.as_ref()
+        self.rules.first()?.delay.as_ref()
+    }
+
+    /// Tells one set of rules from another.
+    pub(crate) fn revision(&self) -> Revision {
+        self.revision
     }
 }
 
@@ -48,10 +58,11 @@ impl Compile for Lossless {
     const KIND: RuleKind = RuleKind::Lossless;
 
     fn compile(document: &Value, skipped: &mut Vec<Skipped>) -> Self {
-        Self(compile_each(Self::KIND, "lossless", document, skipped, |_, rule: RuleSpec| {
+        let rules = compile_each(Self::KIND, "lossless", document, skipped, |_, rule: RuleSpec| {
             let Online { delay_register, warmup } = rule.lossless_online;
             Ok(Rule { metadata: rule.metadata, delay: delay_register.compile()?, warm_up: warmup })
-        }))
+        });
+        Self { rules, revision: Revision::of(document) }
     }
 }
 

@@ -1,39 +1,35 @@
-//! Routers.
+//! Routing: from all of a service's instances to those that may serve one request, and to one of them.
+//!
+//! A [`Pool`] is built once for each state of a service. A [`Lookup`] walks the chain of routers, each
+//! of which narrows the [`Candidates`]. The pool remembers every narrowing, so a request like an
+//! earlier one only matches labels and follows pointers.
 
-use serde_json::Value;
+mod canary;
+mod chain;
+mod choice;
+mod draws;
+mod health;
+mod label;
+mod lane;
+mod nearby;
+mod options;
+mod pool;
+mod rule;
+mod set;
+#[cfg(test)]
+mod tests;
+mod trace;
 
-use super::Compile;
-use crate::model::{RuleKind, Skipped};
+pub use trace::{Stage, Step};
 
-#[derive(Default)]
-pub(crate) struct Routes;
-
-impl Compile for Routes {
-    const KIND: RuleKind = RuleKind::Routing;
-
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Lanes;
-
-impl Compile for Lanes {
-    const KIND: RuleKind = RuleKind::Lanes;
-
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct NearbyRules;
-
-impl Compile for NearbyRules {
-    const KIND: RuleKind = RuleKind::Nearby;
-
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
-    }
-}
+pub(crate) use self::{
+    chain::{Lookup, Routed, Rules, Surroundings},
+    choice::{Choice, Ready},
+    draws::Draws,
+    lane::Lanes,
+    nearby::NearbyRules,
+    options::{Baseline, Failover, Level, Options, Router, SafetyNet, ServiceLevels},
+    pool::{Candidates, Effort, Pool, Slow, Standing, Store},
+    rule::Routes,
+    trace::Trace,
+};

@@ -1,0 +1,190 @@
+//! The chain: each router in turn narrows the candidates, and the health filter comes last.
+//!
+//! - Isolated instances and those of weight 0 are dropped first. A stage that leaves none ends the chain.
+//! - The request's metadata always filters. If the chain lacks that router, it runs where the default
+//!   chain has it: before sets, nearby and canary.
+//! - Polaris's own services, in namespace `Polaris`, are routed by metadata alone.
+
+use super::{
+    Candidates, Draws, Effort, Lanes, NearbyRules, Options, Pool, Router, Routes, Slow, Stage,
+    Trace, canary, health, lane, nearby, pool::Cut, rule, set,
+};
+use crate::{
+    model::{Degraded, Location, Request, Revision},
+    policy::lossless::Lossless,
+};
+
+/// The steps that it takes to list one dropped instance.
+const EXPLAIN_STEPS: usize = 10;
+
+/// All that decides where one request goes, but for the instances.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookup<'a> {
+    pub request: &'a Request<'a>,
+    pub rules: Rules<'a>,
+    pub surroundings: Surroundings<'a>,
+}
+
+/// The rules of the service that is called, and of its caller.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rules<'a> {
+    pub routes: Option<&'a Routes>,
+    pub caller_routes: Option<&'a Routes>,
+    pub lanes: Option<&'a Lanes>,
+    pub caller_lanes: Option<&'a Lanes>,
+    pub nearby: Option<&'a NearbyRules>,
+    pub lossless: Option<&'a Lossless>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub options: &'a Options,
+    /// Where the agent runs.
+    pub location: &'a Location,
+    /// Unix seconds. Only warm-up asks.
+    pub clock: fn() -> i64,
+    /// Reads a variable of the environment.
+    pub environment: fn(&str) -> Option<String>,
+}
+
+/// The end of the chain.
+#[derive(Clone, Copy)]
+pub(crate) struct Routed<'a> {
+    pub instances: Candidates<'a>,
+    /// The stain to pass on.
+    pub lane: Option<&'a str>,
+    /// The last stage that ran, which is the one to blame if no instance is left.
+    pub last: Stage,
+    /// Whether another request just like this one may end elsewhere.
+    by_chance: bool,
+}
+
+impl<'a> Routed<'a> {
+    /// For a caller that has routed already: only isolation and weight 0 count, not health.
+    pub(crate) fn as_given(
+        pool: &'a Pool,
+        effort: Effort,
+        trace: &mut Trace,
+    ) -> Result<Self, Slow> {
+        let instances = in_rotation(pool.everyone(effort), trace)?;
+        Ok(Self { instances, lane: None, last: Stage::Candidates, by_chance: false })
+    }
+
+    pub(crate) fn degraded(&self) -> Option<Degraded> {
+        (self.instances.usable() < self.instances.len()).then_some(Degraded::AllUnhealthy)
+    }
+}
+
+/// A lookup under way: what the routers share.
+pub(super) struct Run<'a, 'r> {
+    pub request: &'a Request<'a>,
+    pub rules: &'r Rules<'a>,
+    pub surroundings: &'r Surroundings<'a>,
+    pub draws: &'r mut Draws,
+    pub trace: &'r mut Trace,
+    pub lane: Option<&'a str>,
+    pub in_set: bool,
+    pub nearby_ran: bool,
+    pub canary_chose: bool,
+}
+
+impl<'a> Lookup<'a> {
+    pub(crate) fn route(
+        &self,
+        pool: &'a Pool,
+        effort: Effort,
+        draws: &mut Draws,
+        trace: &mut Trace,
+    ) -> Result<Routed<'a>, Slow> {
+        let mut left = in_rotation(pool.everyone(effort), trace)?;
+        let mut last = Stage::Candidates;
+        let mut run = Run {
+            request: self.request,
+            rules: &self.rules,
+            surroundings: &self.surroundings,
+            draws,
+            trace,
+            lane: None,
+            in_set: false,
+            nearby_ran: false,
+            canary_chose: false,
+        };
+        for router in self.routers(left) {
+            if left.is_empty() {
+                break;
+            }
+            let before = left;
+            (last, left) = match router {
+                Router::Lane => (Stage::Lane, lane::route(left, &mut run)?),
+                Router::Rule => (Stage::Rule, rule::route(left, &mut run)?),
+                Router::Metadata => (Stage::Metadata, by_metadata(left, &mut run)?),
+                Router::Set => (Stage::Set, set::route(left, &mut run)?),
+                Router::Nearby => (Stage::Nearby, nearby::route(left, &mut run)?),
+                Router::Canary => (Stage::Canary, canary::route(left, &mut run)?),
+            };
+            run.trace.end_narrowing(last, before, left);
+        }
+        if !left.is_empty() {
+            let before = left;
+            (last, left) = (Stage::Health, health::filter(left, &mut run)?);
+            run.trace.end_narrowing(last, before, left);
+        }
+        Ok(Routed { instances: left, lane: run.lane, last, by_chance: run.draws.any_made() })
+    }
+
+    /// The revision of a routed list. Where chance had a say it covers every list that might have
+    /// come out, so that it changes with the content and not with the draw.
+    pub(crate) fn revision(
+        &self,
+        routed: Routed,
+        pool: &'a Pool,
+        effort: Effort,
+    ) -> Result<Revision, Slow> {
+        if !routed.by_chance {
+            return routed.instances.revision();
+        }
+        let outcome = |draws: &mut Draws| {
+            let routed = self.route(pool, effort, draws, &mut Trace::new(false))?;
+            Ok((routed.instances.revision()?, routed.degraded()))
+        };
+        Ok(Revision::of(&Draws::each_outcome(outcome)?))
+    }
+
+    fn routers(&self, candidates: Candidates) -> impl Iterator<Item = Router> + use<'a> {
+        let is_system = candidates.service().namespace == "Polaris";
+        let chain = if is_system { &[][..] } else { &self.surroundings.options.chain };
+        let add = !self.request.metadata.is_empty() && !chain.contains(&Router::Metadata);
+        let early = chain.iter().take_while(|router| matches!(router, Router::Lane | Router::Rule));
+        let (before, after) = chain.split_at(early.count());
+        before.iter().chain(add.then_some(&Router::Metadata)).chain(after).copied()
+    }
+}
+
+fn in_rotation<'p>(all: Candidates<'p>, trace: &mut Trace) -> Result<Candidates<'p>, Slow> {
+    if trace.is_on() {
+        all.afford(EXPLAIN_STEPS)?;
+    }
+    let left = all.narrow(Cut::InRotation, (), |member| {
+        !member.instance().isolated && member.instance().weight > 0
+    })?;
+    trace.note(|| match all.len() - left.len() {
+        _ if all.is_empty() => "the service has no instances".into(),
+        0 => format!("none of {} is isolated or has weight 0", all.len()),
+        dropped => format!("{dropped} of {} are isolated or have weight 0", all.len()),
+    });
+    trace.end_narrowing(Stage::Candidates, all, left);
+    Ok(left)
+}
+
+/// Keeps the instances that have every pair of the request's metadata, compared as plain text.
+fn by_metadata<'p>(mut left: Candidates<'p>, run: &mut Run) -> Result<Candidates<'p>, Slow> {
+    if run.request.metadata.is_empty() {
+        run.trace.note(|| "the request asks for no metadata".into());
+    }
+    for (key, value) in run.request.metadata.iter() {
+        let before = left.len();
+        left = left.with_pair(key, value)?;
+        run.trace.note(|| format!("{} of {before} have {key}={value:?}", left.len()));
+    }
+    Ok(left)
+}

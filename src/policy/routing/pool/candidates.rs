@@ -1,0 +1,185 @@
+//! The instances that are still in the running, and the one thing that routers do to them: narrow.
+
+use std::{
+    hash::Hash,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use super::{
+    Effort, Pool, Slow, Standing,
+    memo::{Key, Memo},
+    subset::Subset,
+};
+use crate::model::{Instance, ServiceInfo};
+
+/// A kind of narrowing. With its arguments it must fully determine who is kept.
+#[derive(Clone, Copy)]
+pub(crate) enum Cut {
+    InRotation,
+    AtLeast,
+    BeatLast,
+    PlainBaseline,
+    Baseline,
+    Destination,
+    Pair,
+    SetsNamed,
+    SetsInArea,
+    Near,
+    Canary,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Candidates<'p> {
+    pub(super) pool: &'p Pool,
+    pub(super) subset: &'p Subset,
+    pub(super) effort: Effort,
+}
+
+/// One of the candidates.
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'p> {
+    pool: &'p Pool,
+    at: usize,
+}
+
+impl<'p> Member<'p> {
+    pub(crate) fn instance(self) -> &'p Arc<Instance> {
+        &self.pool.list.instances[self.at]
+    }
+
+    /// The instance as JSON, rendered on first use.
+    pub(crate) fn json(self) -> &'p [u8] {
+        let render = || serde_json::to_vec(self.instance()).unwrap_or_default().into();
+        self.pool.json[self.at].get_or_init(render)
+    }
+
+    pub(crate) fn standing(self) -> Standing {
+        self.pool.standings[self.at]
+    }
+
+    pub(crate) fn metadata(self, key: &str) -> Option<&'p str> {
+        self.instance().metadata.get(key)
+    }
+}
+
+impl<'p> Candidates<'p> {
+    pub(crate) fn len(self) -> usize {
+        self.subset.members.len()
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// In id order.
+    pub(crate) fn instances(self) -> impl ExactSizeIterator<Item = &'p Arc<Instance>> {
+        self.members().map(Member::instance)
+    }
+
+    fn members(self) -> impl ExactSizeIterator<Item = Member<'p>> {
+        self.subset.members.iter().map(move |at| Member { pool: self.pool, at: *at as usize })
+    }
+
+    pub(crate) fn service(self) -> &'p ServiceInfo {
+        &self.pool.list.service
+    }
+
+    /// Whether the service's own metadata turns `switch` on, in any spelling that Go reads as true.
+    pub(crate) fn has_switch(self, switch: &str) -> bool {
+        let value = self.service().metadata.get(switch);
+        matches!(value, Some("1" | "t" | "T" | "true" | "TRUE" | "True"))
+    }
+
+    pub(crate) fn get(self, index: usize) -> Option<Member<'p>> {
+        Some(Member { pool: self.pool, at: *self.subset.members.get(index)? as usize })
+    }
+
+    /// How many are healthy with a breaker that is not open.
+    pub(crate) fn usable(self) -> usize {
+        self.subset.usable
+    }
+
+    /// How many are healthy with a closed breaker.
+    pub(crate) fn sound(self) -> usize {
+        self.subset.sound
+    }
+
+    pub(crate) fn without(self, kept: Self) -> impl Iterator<Item = &'p Arc<Instance>> {
+        let is_kept = move |at: usize| kept.subset.members.binary_search(&(at as u32)).is_ok();
+        self.members().filter(move |member| !is_kept(member.at)).map(Member::instance)
+    }
+
+    /// Gives up if `steps` for each of them is too much work.
+    pub(crate) fn afford(self, steps: usize) -> Result<(), Slow> {
+        self.effort.allows(self.len().saturating_mul(steps))
+    }
+
+    pub(crate) fn none(self) -> Self {
+        Self { subset: Subset::empty(), ..self }
+    }
+
+    pub(crate) fn at_least(self, least: Standing) -> Result<Self, Slow> {
+        if self.sound() == self.len() {
+            return Ok(self);
+        }
+        self.narrow(Cut::AtLeast, least as u8, |member| member.standing() >= least)
+    }
+
+    /// The healthy ones whatever their breakers, or all if none is healthy.
+    pub(crate) fn live(self) -> Result<Self, Slow> {
+        let healthy = self.at_least(Standing::Ejected)?;
+        Ok(if healthy.is_empty() { self } else { healthy })
+    }
+
+    pub(crate) fn with_pair(self, key: &str, value: &str) -> Result<Self, Slow> {
+        self.narrow(Cut::Pair, (key, value), |member| member.metadata(key) == Some(value))
+    }
+
+    /// Those that `keep` passes. It runs only the first time for this `cut` and these `arguments`.
+    #[inline]
+    pub(crate) fn narrow(
+        self,
+        cut: Cut,
+        arguments: impl Hash,
+        keep: impl Fn(Member<'p>) -> bool,
+    ) -> Result<Self, Slow> {
+        self.narrow_prepared(cut, arguments, || Ok(keep))
+    }
+
+    /// As [`Self::narrow`], for a test that takes work to `prepare`.
+    #[inline]
+    pub(crate) fn narrow_prepared<K: Fn(Member<'p>) -> bool>(
+        self,
+        cut: Cut,
+        arguments: impl Hash,
+        prepare: impl FnOnce() -> Result<K, Slow>,
+    ) -> Result<Self, Slow> {
+        if self.is_empty() {
+            return Ok(self);
+        }
+        let mut key = Key::default();
+        key.set((cut as u8, arguments));
+        let narrowed = match self.subset.narrowed.get(&key) {
+            Some(known) => known,
+            None => {
+                self.afford(2)?;
+                self.remember(&key, &prepare()?)
+            }
+        };
+        Ok(Self { subset: narrowed.as_deref().unwrap_or(self.subset), ..self })
+    }
+
+    #[cold]
+    fn remember(self, key: &Key, keep: &dyn Fn(Member<'p>) -> bool) -> &'p Option<Box<Subset>> {
+        let Pool { list, standings, narrowings, .. } = self.pool;
+        let kept: Box<[_]> =
+            self.members().filter(|one| keep(*one)).map(|one| one.at as u32).collect();
+        let bytes = size_of::<Subset>() + size_of_val(&*kept);
+        let subset =
+            (kept.len() < self.len()).then(|| Box::new(Subset::new(kept, list, standings)));
+        let entry = Memo::<Option<Box<Subset>>>::entry_bytes(key);
+        self.pool.charge(entry + if subset.is_some() { bytes } else { 0 });
+        narrowings.fetch_add(1, Relaxed);
+        self.subset.narrowed.insert(key, subset)
+    }
+}

@@ -1,0 +1,136 @@
+//! One state of a service, and all that lookups have derived from it.
+//!
+//! Nothing leaves a pool. Its owner drops it whole: when the instances or their breakers change, when
+//! it is [overgrown](Pool::is_overgrown), or when it is among the largest of a [`Store`] that is full.
+
+mod candidates;
+mod memo;
+mod subset;
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+pub(crate) use self::candidates::{Candidates, Cut, Member};
+use self::subset::Subset;
+use super::Options;
+use crate::{
+    model::{Instance, InstanceList},
+    policy::balance::Cursors,
+};
+
+/// Narrowings that a pool may remember, beside a few for each instance. Callers can invent any number.
+const NARROWINGS: usize = 4096;
+/// The most work that is done in passing, in steps of about 20 ns, such as one metadata comparison.
+const BRIEF_STEPS: usize = 20_000;
+
+/// How much an instance can be relied on, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Unhealthy,
+    /// Healthy, with an open breaker.
+    Ejected,
+    /// Healthy, with a half-open breaker.
+    OnTrial,
+    Sound,
+}
+
+/// How long a lookup may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// It shares its thread with other requests, and gives up with [`Slow`] rather than stall them.
+    Brief,
+    Unlimited,
+}
+
+/// Something large must be built first: repeat the lookup elsewhere with [`Effort::Unlimited`].
+#[derive(Debug)]
+pub(crate) struct Slow;
+
+impl Effort {
+    fn allows(self, steps: usize) -> Result<(), Slow> {
+        if self == Self::Unlimited || steps <= BRIEF_STEPS { Ok(()) } else { Err(Slow) }
+    }
+}
+
+/// What all pools share: the byte budget, and round-robin positions.
+pub(crate) struct Store {
+    limit: usize,
+    used: AtomicUsize,
+    cursors: Cursors,
+}
+
+impl Store {
+    pub(crate) fn new(options: &Options) -> Self {
+        let limit = (options.cache_mib as usize).saturating_mul(1 << 20);
+        Self { limit, used: AtomicUsize::new(0), cursors: Cursors::default() }
+    }
+
+    /// Once over the limit: the bytes to free, with some room so that it is not needed again at once.
+    pub(crate) fn excess(&self) -> Option<usize> {
+        let used = self.used.load(Relaxed);
+        (used > self.limit).then(|| used - self.limit + self.limit / 8)
+    }
+}
+
+pub(crate) struct Pool {
+    list: Arc<InstanceList>,
+    standings: Box<[Standing]>,
+    json: Box<[OnceLock<Box<[u8]>>]>,
+    everyone: Subset,
+    store: Arc<Store>,
+    bytes: AtomicUsize,
+    narrowings: AtomicUsize,
+}
+
+impl Pool {
+    /// `breaker` gives the standing of a healthy instance.
+    pub(crate) fn new(
+        list: Arc<InstanceList>,
+        breaker: impl Fn(&Instance) -> Standing,
+        store: Arc<Store>,
+    ) -> Self {
+        let standing =
+            |one: &Arc<Instance>| if one.healthy { breaker(one) } else { Standing::Unhealthy };
+        let standings: Box<[_]> = list.instances.iter().map(standing).collect();
+        Self {
+            everyone: Subset::new((0..standings.len() as u32).collect(), &list, &standings),
+            json: standings.iter().map(|_| OnceLock::new()).collect(),
+            standings,
+            list,
+            store,
+            bytes: AtomicUsize::new(0),
+            narrowings: AtomicUsize::new(0),
+        }
+    }
+
+    pub(crate) fn list(&self) -> &Arc<InstanceList> {
+        &self.list
+    }
+
+    /// Every instance, the isolated too.
+    pub(crate) fn everyone(&self, effort: Effort) -> Candidates<'_> {
+        Candidates { pool: self, subset: &self.everyone, effort }
+    }
+
+    /// The memory that lookups have added.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn is_overgrown(&self) -> bool {
+        self.narrowings.load(Relaxed) > NARROWINGS + 4 * self.standings.len()
+    }
+
+    fn charge(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
+        self.store.used.fetch_add(bytes, Relaxed);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.store.used.fetch_sub(self.bytes(), Relaxed);
+    }
+}

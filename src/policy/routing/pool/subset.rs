@@ -1,0 +1,140 @@
+//! Some of a pool's instances, with what has been derived from just them.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+
+use super::{Candidates, Slow, Standing, memo::Memo};
+use crate::{
+    model::{Balancer, Error, ErrorCode, InstanceList, Revision},
+    policy::{
+        balance::{Sizes, Table},
+        lossless::Lossless,
+    },
+};
+
+/// The steps that it takes to render one instance as JSON and hash it.
+const RENDER_STEPS: usize = 50;
+
+pub(super) struct Subset {
+    /// Indices into the pool's list, ascending.
+    pub members: Box<[u32]>,
+    /// How many are at least [`Standing::OnTrial`], and how many [`Standing::Sound`].
+    pub usable: usize,
+    pub sound: usize,
+    weight: u64,
+    /// `None` stands for a narrowing that keeps them all.
+    pub narrowed: Memo<Option<Box<Subset>>>,
+    tables: [OnceLock<Box<Table>>; 6],
+    warm: ArcSwapOption<Warm>,
+    revision: OnceLock<Revision>,
+    body: OnceLock<Bytes>,
+}
+
+/// The weights of one second under one set of warm-up rules.
+struct Warm {
+    rules: Revision,
+    second: i64,
+    table: Option<Arc<Table>>,
+}
+
+impl Subset {
+    pub(super) fn new(members: Box<[u32]>, list: &InstanceList, standings: &[Standing]) -> Self {
+        let count = |least| members.iter().filter(|at| standings[**at as usize] >= least).count();
+        Self {
+            usable: count(Standing::OnTrial),
+            sound: count(Standing::Sound),
+            weight: members.iter().map(|at| u64::from(list.instances[*at as usize].weight)).sum(),
+            members,
+            narrowed: Memo::new(),
+            tables: Default::default(),
+            warm: ArcSwapOption::empty(),
+            revision: OnceLock::new(),
+            body: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn empty() -> &'static Self {
+        static EMPTY: LazyLock<Subset> =
+            LazyLock::new(|| Subset::new(Box::default(), &InstanceList::default(), &[]));
+        &EMPTY
+    }
+}
+
+impl<'p> Candidates<'p> {
+    /// A hash of what the API shows of these instances.
+    pub(crate) fn revision(self) -> Result<Revision, Slow> {
+        let hash = || Revision::of(&self.to_json());
+        self.once(&self.subset.revision, self.len() * RENDER_STEPS, hash).copied()
+    }
+
+    /// The most usual answer that lists these instances, which `render` makes once.
+    pub(crate) fn body(self, render: impl FnOnce() -> Vec<u8>) -> Result<&'p Bytes, Slow> {
+        self.once(&self.subset.body, self.len() * RENDER_STEPS, || {
+            let body = render().into_boxed_slice();
+            self.pool.charge(body.len());
+            body.into()
+        })
+    }
+
+    /// The instances as a JSON array.
+    pub(crate) fn to_json(self) -> Vec<u8> {
+        serde_json::to_vec(&self.instances().collect::<Vec<_>>()).unwrap_or_default()
+    }
+
+    /// The balancer's table over these instances, unless it alone would pass the budget.
+    pub(crate) fn table(
+        self,
+        balancer: Balancer,
+        sizes: Sizes,
+    ) -> Result<Result<&'p Table, Error>, Slow> {
+        let (slot, store) = (&self.subset.tables[balancer as usize], &self.pool.store);
+        if let Some(table) = slot.get() {
+            return Ok(Ok(table));
+        }
+        let bytes = Table::bytes(balancer, sizes, self.len(), self.subset.weight);
+        if bytes > store.limit {
+            let (needed, limit) = (bytes.div_ceil(1 << 20), store.limit >> 20);
+            let detail = format!(
+                "this balancer's table over {} instances needs {needed} MiB, and \
+                 `routing.cache_mib` is {limit}",
+                self.len()
+            );
+            return Ok(Err(Error::new(ErrorCode::TooLarge, detail)));
+        }
+        let table = self.once(slot, bytes / 2, || {
+            self.pool.charge(size_of::<Table>() + bytes);
+            let instances: Vec<_> = self.instances().cloned().collect();
+            Box::new(Table::new(balancer, &instances, sizes, &store.cursors))
+        })?;
+        Ok(Ok(table))
+    }
+
+    /// The table of warm-up weights at Unix second `now`, while they differ from the plain ones.
+    pub(crate) fn warm_table(self, rules: &Lossless, now: i64) -> Option<Arc<Table>> {
+        if let Some(warm) = &*self.subset.warm.load()
+            && (warm.rules, warm.second) == (rules.revision(), now)
+        {
+            return warm.table.clone();
+        }
+        let weights = rules.warm_weights(self.instances(), &self.pool.list.instances, now);
+        let table = weights.map(|weights| Arc::new(Table::by_weights(&weights)));
+        let warm = Warm { rules: rules.revision(), second: now, table: table.clone() };
+        self.subset.warm.store(Some(Arc::new(warm)));
+        table
+    }
+
+    /// `steps` is the same for every caller, so a brief lookup never waits for a slow build.
+    fn once<T>(
+        self,
+        slot: &OnceLock<T>,
+        steps: usize,
+        build: impl FnOnce() -> T,
+    ) -> Result<&T, Slow> {
+        match slot.get() {
+            Some(built) => Ok(built),
+            None => self.effort.allows(steps).map(|()| slot.get_or_init(build)),
+        }
+    }
+}

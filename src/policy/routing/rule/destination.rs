@@ -1,0 +1,122 @@
+//! Where a route leads: the candidates whose metadata matches every entry. A missing key never matches.
+
+use std::{
+    borrow::Cow,
+    hash::{Hash, Hasher},
+};
+
+use super::{Named, value::Value};
+use crate::{
+    model::{Request, Revision},
+    policy::{
+        matcher::{MatchType, Matcher},
+        routing::{
+            Candidates, Slow,
+            chain::Run,
+            label::Label,
+            pool::{Cut, Member},
+        },
+    },
+};
+
+/// The steps that one search by a pattern takes.
+const PATTERN_STEPS: usize = 20;
+
+pub(super) struct Destination {
+    pub name: Box<str>,
+    /// Only outbound routes look at who is called.
+    pub callee: Option<Named>,
+    pub priority: u32,
+    pub weight: u32,
+    pub isolated: bool,
+    pub entries: Box<[(Box<str>, Wanted)]>,
+    /// Equal for equal entries, so that rules which select alike share one subset.
+    pub selection: Revision,
+}
+
+pub(super) enum Wanted {
+    Fixed(Value),
+    /// Compared with what the request has for this label.
+    Parameter(MatchType, Label),
+}
+
+impl Destination {
+    pub(super) fn members<'p>(
+        &self,
+        from: Candidates<'p>,
+        run: &mut Run,
+    ) -> Result<Candidates<'p>, Slow> {
+        let (request, service) = (run.request, from.service());
+        if let Some(callee) = &self.callee
+            && !callee.covers(&service.namespace, &service.name)
+        {
+            run.trace.note(|| format!("{} is for calls to {callee}", self.name));
+            return Ok(from.none());
+        }
+        if self.isolated || self.weight == 0 {
+            let why = if self.isolated { "is isolated" } else { "has weight 0" };
+            run.trace.note(|| format!("{} {why}", self.name));
+            return Ok(from.none());
+        }
+        let members = from.narrow_prepared(Cut::Destination, Arguments(self, request), || {
+            let matchers = self.entries.iter().map(|(_, wanted)| wanted.matcher(from, run));
+            let matchers = matchers.collect::<Result<Vec<_>, _>>()?;
+            Ok(move |member: Member| {
+                self.entries.iter().zip(&matchers).all(|((key, _), matcher)| {
+                    let pair = member.metadata(key).zip(matcher.as_ref());
+                    pair.is_some_and(|(text, matcher)| matcher.matches_something(text))
+                })
+            })
+        })?;
+        run.trace.note(|| {
+            let terms: Vec<_> = self.entries.iter().map(|entry| describe(entry, request)).collect();
+            let terms = if terms.is_empty() { "any metadata".into() } else { terms.join(", ") };
+            format!("{} holds {} of {} ({terms})", self.name, members.len(), from.len())
+        });
+        Ok(members)
+    }
+}
+
+impl Wanted {
+    fn matcher(&self, from: Candidates, run: &Run) -> Result<Option<Cow<'_, Matcher>>, Slow> {
+        match self {
+            Self::Fixed(value) => {
+                let matcher = value.matcher(run.surroundings);
+                if let Some(Matcher::Regex(_)) = matcher {
+                    from.afford(PATTERN_STEPS)?;
+                }
+                Ok(matcher.map(Cow::Borrowed))
+            }
+            Self::Parameter(kind, label) => {
+                let Some(text) = label.read(run.request) else { return Ok(None) };
+                // A caller's own pattern may be slow to compile and to run.
+                from.afford(if *kind == MatchType::Regex { usize::MAX } else { text.len() / 16 })?;
+                Ok(Matcher::new(*kind, text).ok().map(Cow::Owned))
+            }
+        }
+    }
+}
+
+fn describe((key, wanted): &(Box<str>, Wanted), request: &Request) -> String {
+    match wanted {
+        Wanted::Fixed(value) => format!("metadata {key} must {value}"),
+        Wanted::Parameter(_, label) => {
+            format!("metadata {key} is compared with a parameter, and {}", label.describe(request))
+        }
+    }
+}
+
+/// All that decides who is in a destination.
+struct Arguments<'a>(&'a Destination, &'a Request<'a>);
+
+impl Hash for Arguments<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.selection.hash(state);
+        for (_, wanted) in &self.0.entries {
+            if let Wanted::Parameter(_, label) = wanted {
+                label.read(self.1).hash(state);
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Explanations, written by the code that decides. When none is wanted, each note costs one branch.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Candidates;
+
+/// A stage's reason is cut off near this length, since a service may have thousands of rules.
+const REASON_BYTES: usize = 64 * 1024;
+
+/// A part of a lookup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stage {
+    /// The breaker of the whole service or of one method.
+    Breaker,
+    /// Isolated instances and those of weight 0 are dropped.
+    Candidates,
+    /// The lane router.
+    Lane,
+    /// The router that follows routing rules.
+    Rule,
+    /// The router that follows the request's metadata.
+    Metadata,
+    /// The set router.
+    Set,
+    /// The nearby router.
+    Nearby,
+    /// The canary router.
+    Canary,
+    /// The health filter and its safety net.
+    Health,
+    /// The choice of one instance.
+    Balance,
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What one stage did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Step {
+    /// Which stage.
+    pub stage: Stage,
+    /// The rule that applied, if one did.
+    pub rule: Option<String>,
+    /// Why, for people.
+    pub reason: String,
+    /// The ids of the instances that it dropped.
+    pub dropped: Vec<String>,
+}
+
+pub(crate) struct Trace(Option<Box<Notes>>);
+
+#[derive(Default)]
+struct Notes {
+    steps: Vec<Step>,
+    rule: Option<String>,
+    reason: String,
+}
+
+impl Trace {
+    pub(crate) fn new(wanted: bool) -> Self {
+        Self(wanted.then(Box::default))
+    }
+
+    pub(crate) fn into_steps(self) -> Vec<Step> {
+        self.0.map(|notes| notes.steps).unwrap_or_default()
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Adds a clause to the present stage's reason.
+    #[inline]
+    pub(crate) fn note(&mut self, clause: impl FnOnce() -> String) {
+        if let Some(notes) = &mut self.0 {
+            notes.add(clause);
+        }
+    }
+
+    /// Names the rule that applies in the present stage.
+    pub(crate) fn applies(&mut self, rule: &str) {
+        if let Some(notes) = &mut self.0 {
+            notes.rule = Some(rule.into());
+        }
+    }
+
+    /// Ends a stage that drops nothing.
+    pub(crate) fn end(&mut self, stage: Stage) {
+        if let Some(notes) = &mut self.0 {
+            notes.end(stage, Vec::new());
+        }
+    }
+
+    /// Ends a stage that narrowed `before` to `after`.
+    #[inline]
+    pub(super) fn end_narrowing(&mut self, stage: Stage, before: Candidates, after: Candidates) {
+        if let Some(notes) = &mut self.0 {
+            notes.end(stage, before.without(after).map(|instance| instance.id.clone()).collect());
+        }
+    }
+}
+
+impl Notes {
+    #[cold]
+    fn add(&mut self, clause: impl FnOnce() -> String) {
+        if self.reason.len() > REASON_BYTES {
+            return;
+        }
+        if !self.reason.is_empty() {
+            self.reason.push_str("; ");
+        }
+        self.reason.push_str(&clause());
+        if self.reason.len() > REASON_BYTES {
+            self.reason.push_str("; and so on");
+        }
+    }
+
+    #[cold]
+    fn end(&mut self, stage: Stage, dropped: Vec<String>) {
+        let reason = std::mem::take(&mut self.reason);
+        self.steps.push(Step { stage, rule: self.rule.take(), reason, dropped });
+    }
+}
