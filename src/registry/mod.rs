@@ -1,1 +1,197 @@
-//! The embedded registry.
+//! The embedded registry: a single-node Polaris server.
+//!
+//! Every kind of entry is a `record` in one `table`. A write is a `txn` that the one `writer`
+//! commits to the `store` and then publishes in the `state` that `grpc` and `admin` read.
+
+mod auth;
+mod clients;
+mod config;
+mod grpc;
+mod health;
+mod hints;
+mod history;
+mod key;
+mod limiter;
+mod naming;
+mod options;
+mod record;
+mod refusal;
+mod rules;
+mod state;
+mod store;
+mod table;
+mod txn;
+mod upkeep;
+mod writer;
+
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc};
+
+use serde::Serialize;
+use tokio_util::{sync::DropGuard, task::TaskTracker};
+use utoipa::ToSchema;
+
+pub(crate) use self::options::{Options, Setup};
+use self::{
+    auth::{Principal, TokenHash},
+    grpc::{Listeners, Server},
+    history::Event,
+    key::{Key, Kind},
+    state::State,
+    store::Store,
+    writer::Writer,
+};
+use crate::{
+    model::{Error, ErrorCode},
+    wire::Transport,
+};
+
+const STORE_FILE: &str = "registry.redb";
+
+/// A running registry. It stops on [`Registry::stop`], or when its last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Registry {
+    state: Arc<State>,
+    server: Server,
+    addresses: Vec<SocketAddr>,
+    tasks: TaskTracker,
+    stop_on_drop: Arc<DropGuard>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = RegistryStatus)]
+pub(crate) struct Status {
+    #[schema(value_type = Vec<String>)]
+    pub listen: Vec<SocketAddr>,
+    pub auth: bool,
+    pub tls: bool,
+    /// Entries of all kinds.
+    pub entries: usize,
+    pub services: usize,
+    pub instances: usize,
+    pub clients: usize,
+    /// Writes that wait for the disk.
+    pub queued_writes: usize,
+    /// The sequence number of the newest change in the history.
+    pub last_change: u64,
+    /// Why writes are being refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_error: Option<String>,
+}
+
+impl Registry {
+    pub(crate) async fn start(options: Options, setup: Setup) -> Result<Self, Error> {
+        options.check()?;
+        let data_dir = setup.data_dir.clone();
+        let (writer, history, main_token) = blocking(move || {
+            let (writer, history) = match &data_dir {
+                Some(directory) => Writer::open(&directory.join(STORE_FILE))?,
+                None => (Writer::new(Store::in_memory()), VecDeque::new()),
+            };
+            Ok((writer, history, auth::main_token(data_dir.as_deref())?))
+        })
+        .await?;
+        Self::start_on(writer, history, main_token, options, setup).await
+    }
+
+    async fn start_on(
+        writer: Writer,
+        history: VecDeque<Event>,
+        main_token: TokenHash,
+        options: Options,
+        setup: Setup,
+    ) -> Result<Self, Error> {
+        let listeners = Listeners::bind(&setup.listen, &options).await?;
+        let exposed = setup.listen.iter().any(|at| !at.ip().to_canonical().is_loopback());
+        let auth = options.auth.unwrap_or(exposed);
+        if exposed && !auth {
+            tracing::warn!(
+                "`registry.auth` is false: whoever reaches the registry may write to it"
+            );
+        }
+        let (state, queue) = State::new(options, auth, main_token, writer.table.clone(), history);
+        let state = Arc::new(state);
+        let registry = Self {
+            server: Server::new(state.clone()),
+            addresses: listeners.addresses.clone(),
+            tasks: TaskTracker::new(),
+            stop_on_drop: Arc::new(state.stopping.clone().drop_guard()),
+            state: state.clone(),
+        };
+        registry.tasks.spawn(writer.run(state.clone(), queue));
+        registry.tasks.spawn(upkeep::run(state.clone()));
+        if let Err(error) = registry.populate(&setup).await {
+            registry.stop().await;
+            return Err(error);
+        }
+        let health = async move { state.stopping.run_until_cancelled(state.check_health()).await };
+        registry.tasks.spawn(health);
+        listeners.serve(&registry.server, &registry.tasks);
+        Ok(registry)
+    }
+
+    /// Writes the registry's own entries, and the seed's.
+    async fn populate(&self, setup: &Setup) -> Result<(), Error> {
+        // Other hosts need an address that they can reach.
+        let mut own = self.addresses.iter().copied().min_by_key(|at| at.ip().is_loopback());
+        if let Some(own) = own.as_mut().filter(|own| own.ip().is_unspecified()) {
+            own.set_ip(setup.advertise);
+        }
+        let who = Principal::unrestricted(Principal::REGISTRY);
+        let written = self.state.write(&who, move |txn| naming::bootstrap(txn, own)).await;
+        match written {
+            // A full disk is no reason to withhold what the store has. The writer has logged it.
+            Err(error) if error.code() == ErrorCode::Unavailable && self.status().entries > 0 => {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Where it listens, with the ports that it got.
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        self.addresses.clone()
+    }
+
+    /// A way in from this process. A call with no token acts as the main account.
+    pub(crate) fn transport(&self) -> Transport {
+        let (server, running) = (self.server.clone(), self.stop_on_drop.clone());
+        Transport::new(tower::service_fn(move |request| {
+            let (server, _running) = (server.clone(), &running);
+            async move { Ok(server.answer(request, None).await) }
+        }))
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let state = &self.state;
+        let clients = state.clients.lock().0.len();
+        let view = state.view.read();
+        let count = |kind| view.table.rows_from(Key::new(kind, "")).count();
+        Status {
+            listen: self.addresses(),
+            auth: state.auth,
+            tls: state.options.tls_cert.is_some(),
+            entries: view.table.len(),
+            services: count(Kind::Services),
+            instances: count(Kind::Instances),
+            clients,
+            queued_writes: state.queue.max_capacity() - state.queue.capacity(),
+            last_change: view.history.back().map_or(0, |event| event.sequence),
+            store_error: state.store_error.lock().clone(),
+        }
+    }
+
+    /// Ends streams and listeners, finishes the writes that are waiting, and closes the store.
+    pub(crate) async fn stop(&self) {
+        self.state.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// Runs work that reads files or takes long off the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|cause| Error::new(ErrorCode::Unavailable, cause.to_string()))?
+}

@@ -1,0 +1,356 @@
+//! The config service.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt};
+use tonic::Streaming;
+
+use super::call::{Caller, Coded, Encoded, Replies};
+use crate::{
+    model::{Error, ErrorCode, Metadata, Revision},
+    registry::{
+        config::{Content, File, FileName, Step},
+        key::{Key, Kind},
+        refusal::Refusal,
+        table::Table,
+        txn::Txn,
+    },
+    wire::{
+        code,
+        v1::{self, config_discover_request::ConfigDiscoverRequestType as Asked},
+    },
+};
+
+/// How long a watch is held, as by Polaris.
+const WATCH_TIME: Duration = Duration::from_secs(30);
+
+type Reply = Result<v1::ConfigClientResponse, Refusal>;
+
+fn file_name(
+    namespace: &Option<String>,
+    group: &Option<String>,
+    name: &Option<String>,
+) -> FileName {
+    let [namespace, group, name] =
+        [namespace, group, name].map(|part| part.clone().unwrap_or_default());
+    FileName { namespace, group, name }
+}
+
+fn name_of(asked: &v1::ClientConfigFileInfo) -> FileName {
+    file_name(&asked.namespace, &asked.group, &asked.file_name)
+}
+
+fn pairs(tags: &[v1::ConfigFileTag]) -> impl Iterator<Item = (&str, &str)> {
+    tags.iter()
+        .filter_map(|tag| Some((tag.key.as_deref()?, tag.value.as_deref().unwrap_or_default())))
+}
+
+/// What gray releases match on. `CLIENT_IP` is the peer's address, unless the client states one.
+fn labels<'a>(caller: &Caller, stated: impl Iterator<Item = (&'a str, &'a str)>) -> Metadata {
+    let stated: Metadata = stated.collect();
+    match caller.peer.filter(|_| stated.get("CLIENT_IP").is_none()) {
+        Some(peer) => stated.with("CLIENT_IP", &peer.to_string()),
+        None => stated,
+    }
+}
+
+/// All but the content.
+fn describe(file: &File, labels: &Metadata) -> v1::ClientConfigFileInfo {
+    let tag = |(key, value): (&str, &str)| v1::ConfigFileTag {
+        key: Some(key.into()),
+        value: Some(value.into()),
+    };
+    v1::ClientConfigFileInfo {
+        namespace: Some(file.name.namespace.clone()),
+        group: Some(file.name.group.clone()),
+        file_name: Some(file.name.name.clone()),
+        version: Some(file.version),
+        md5: file.content_for(labels).map(|content| content.md5.clone()),
+        tags: file.tags.iter().map(tag).collect(),
+        encrypted: Some(false),
+        ..Default::default()
+    }
+}
+
+fn success(config_file: Option<v1::ClientConfigFileInfo>) -> Reply {
+    Ok(v1::ConfigClientResponse { config_file, ..Default::default() }.coded(code::SUCCESS))
+}
+
+fn read(
+    caller: &Caller,
+    asked: &v1::ClientConfigFileInfo,
+) -> Result<v1::ClientConfigFileInfo, Error> {
+    let (name, labels) = (name_of(asked), labels(caller, pairs(&asked.tags)));
+    name.check()?;
+    let file = File::find(&caller.state.view.read().table, &name).cloned();
+    let file = file.ok_or_else(|| name.not_found())?;
+    let content = file.content_for(&labels).ok_or_else(|| name.not_found())?;
+    Ok(v1::ClientConfigFileInfo {
+        content: Some(content.text.to_string()),
+        ..describe(&file, &labels)
+    })
+}
+
+pub(super) async fn get(caller: Caller, asked: v1::ClientConfigFileInfo) -> Reply {
+    caller.who(None)?;
+    success(Some(read(&caller, &asked)?))
+}
+
+/// Answers with the first file whose version is above the client's.
+pub(super) async fn watch(caller: Caller, request: v1::ClientWatchConfigFileRequest) -> Reply {
+    if request.watch_files.is_empty() {
+        return Err(Refusal::invalid(code::INVALID_WATCH, "`watch_files` is empty"));
+    }
+    let state = &caller.state;
+    let watched: Vec<_> = request.watch_files.iter().map(|one| (name_of(one).key(), one)).collect();
+    let news = |table: &Table| {
+        watched.iter().find_map(|(key, asked)| {
+            let (file, known) = (table.get::<File>(key)?, asked.version.unwrap_or_default());
+            // That a file is gone is no news to a client that has no version of it.
+            (file.version > known && (known > 0 || file.content.is_some()))
+                .then(|| describe(file, &labels(&caller, pairs(&asked.tags))))
+        })
+    };
+    let mut changes = state.config_changed.subscribe();
+    let waiting = async {
+        loop {
+            caller.who(None)?;
+            let found = news(&state.view.read().table);
+            if found.is_some() {
+                return success(found);
+            }
+            // The sender lives as long as `state`.
+            let _ = changes.changed().await;
+        }
+    };
+    let ended = state.stopping.run_until_cancelled(tokio::time::timeout(WATCH_TIME, waiting)).await;
+    let unchanged = || Ok(v1::ConfigClientResponse::default().coded(code::NO_CHANGE));
+    ended.and_then(Result::ok).unwrap_or_else(unchanged)
+}
+
+/// The released files of a namespace, in the order of their groups and names.
+fn released<'a>(table: &'a Table, namespace: &str) -> impl Iterator<Item = &'a File> + use<'a> {
+    let files = table.members::<File>(&Key::namespace(namespace), Kind::ConfigFiles);
+    files.map(|file| &**file).filter(|file| file.content.is_some())
+}
+
+fn group_files(
+    caller: &Caller,
+    group: &FileName,
+    labels: &Metadata,
+) -> (String, Vec<v1::ClientConfigFileInfo>) {
+    let table = &caller.state.view.read().table;
+    let files = released(table, &group.namespace).filter(|file| file.name.group == group.group);
+    let files: Vec<_> = files.map(|file| describe(file, labels)).collect();
+    let identities: Vec<_> =
+        files.iter().map(|file| (&file.file_name, file.version, &file.md5)).collect();
+    (Revision::of(&identities).to_string(), files)
+}
+
+pub(super) async fn list(
+    caller: Caller,
+    request: v1::ConfigFileGroupRequest,
+) -> Result<v1::ConfigClientListResponse, Refusal> {
+    caller.who(None)?;
+    let asked = request.config_file_group.unwrap_or_default();
+    let name = file_name(&asked.namespace, &asked.name, &None);
+    let stated = request.client_labels.iter().map(|(key, value)| (&**key, &**value));
+    let (revision, files) = group_files(&caller, &name, &labels(&caller, stated));
+    let unchanged = request.revision.as_ref() == Some(&revision);
+    let reply = v1::ConfigClientListResponse {
+        revision: Some(revision),
+        namespace: name.namespace,
+        group: name.group,
+        config_file_infos: if unchanged { Vec::new() } else { files },
+        ..Default::default()
+    };
+    Ok(reply.coded(if unchanged { code::NO_CHANGE } else { code::SUCCESS }))
+}
+
+pub(super) fn discover(caller: Caller, requests: Streaming<v1::ConfigDiscoverRequest>) -> Replies {
+    let replies = requests.map_ok(move |request| {
+        let asked = request.config_file.clone().unwrap_or_default();
+        let v1::ClientConfigFileInfo { namespace, group, file_name, .. } = asked.clone();
+        let names = v1::ClientConfigFileInfo { namespace, group, file_name, ..Default::default() };
+        let echo = v1::ConfigDiscoverResponse {
+            r#type: request.r#type,
+            config_file: Some(names),
+            ..Default::default()
+        };
+        Encoded::of(&match discovered(&caller, request.r#type(), &asked, echo.clone()) {
+            Ok(found) if found.revision != request.revision => found.coded(code::SUCCESS),
+            Ok(found) => v1::ConfigDiscoverResponse { revision: found.revision, ..echo }
+                .coded(code::NO_CHANGE),
+            Err(refusal) => echo.refused(refusal),
+        })
+    });
+    replies.boxed()
+}
+
+fn discovered(
+    caller: &Caller,
+    kind: Asked,
+    asked: &v1::ClientConfigFileInfo,
+    mut reply: v1::ConfigDiscoverResponse,
+) -> Result<v1::ConfigDiscoverResponse, Refusal> {
+    caller.who(None)?;
+    let name = name_of(asked);
+    match kind {
+        Asked::ConfigFile => {
+            let file = read(caller, asked)?;
+            reply.revision = Revision::of(&(file.version, &file.md5)).to_string();
+            reply.config_file = Some(file);
+        }
+        Asked::ConfigFileNames => {
+            let labels = labels(caller, pairs(&asked.tags));
+            (reply.revision, reply.config_file_names) = group_files(caller, &name, &labels);
+        }
+        Asked::ConfigFileGroups => {
+            let table = &caller.state.view.read().table;
+            let groups: BTreeSet<_> =
+                released(table, &name.namespace).map(|file| &file.name.group).collect();
+            let message = |group: &String| v1::ConfigFileGroup {
+                namespace: Some(name.namespace.clone()),
+                name: Some(group.clone()),
+                ..Default::default()
+            };
+            reply.revision = Revision::of(&groups).to_string();
+            reply.config_file_groups = groups.into_iter().map(message).collect();
+        }
+        Asked::Unknown => {
+            return Err(Refusal::invalid(code::UNKNOWN_DISCOVER_TYPE, "`type` is not known"));
+        }
+    }
+    Ok(reply)
+}
+
+/// Checks the name and the caller's grant, and runs `work` on the file, or on a new one.
+async fn edit(
+    caller: &Caller,
+    name: FileName,
+    work: impl FnOnce(&mut Txn, File) -> Result<(), Error> + Send + 'static,
+) -> Result<Option<v1::ClientConfigFileInfo>, Error> {
+    let who = caller.who(None)?;
+    name.check()?;
+    who.check(name.scope())?;
+    let write = caller.state.write(&who, move |txn| {
+        let file = File::find_or_new(txn, name.clone());
+        work(txn, file)?;
+        Ok(File::find(txn, &name).map(|file| describe(file, &Metadata::default())))
+    });
+    write.await
+}
+
+/// What a client saves. A format, comment or tags that it leaves out stay as they are.
+struct Draft {
+    content: Content,
+    format: Option<String>,
+    comment: Option<String>,
+    tags: Metadata,
+}
+
+impl Draft {
+    fn of(message: v1::ConfigFile) -> Result<(FileName, Self), Error> {
+        if message.encrypted == Some(true) {
+            return Err(Error::invalid("the embedded registry does not encrypt config files"));
+        }
+        let draft = Self {
+            content: message.content.unwrap_or_default().try_into()?,
+            format: message.format.filter(|format| !format.is_empty()),
+            comment: message.comment.filter(|comment| !comment.is_empty()),
+            tags: pairs(&message.tags).collect(),
+        };
+        Ok((file_name(&message.namespace, &message.group, &message.name), draft))
+    }
+
+    fn onto(self, file: File) -> File {
+        File {
+            draft: Some(self.content),
+            format: self.format.unwrap_or(file.format),
+            comment: self.comment.unwrap_or(file.comment),
+            tags: if self.tags.is_empty() { file.tags } else { self.tags },
+            ..file
+        }
+    }
+}
+
+/// The content that the next release would have. A file that has none does not exist.
+fn latest(file: &File) -> Result<&Content, Error> {
+    file.draft.as_ref().or(file.content.as_ref()).ok_or_else(|| file.name.not_found())
+}
+
+fn release(txn: &mut Txn, file: File) -> Result<(), Error> {
+    if file.gray.is_some() {
+        let detail = "the file has a gray release: promote or abort it first";
+        return Err(Error::new(ErrorCode::Conflict, detail));
+    }
+    let content = latest(&file)?.clone();
+    File { draft: None, ..file }.release(txn, content, Step::Publish).map(drop)
+}
+
+pub(super) async fn create(caller: Caller, message: v1::ConfigFile) -> Reply {
+    let (name, draft) = Draft::of(message)?;
+    let created = edit(&caller, name, |txn, file| match latest(&file) {
+        Ok(_) => Err(Error::new(ErrorCode::Conflict, "the config file exists")),
+        Err(_) => draft.onto(file).save(txn),
+    });
+    match created.await {
+        Err(error) if error.code() == ErrorCode::Conflict => {
+            Err(Refusal { code: code::EXISTS, error })
+        }
+        other => success(other?),
+    }
+}
+
+pub(super) async fn update(caller: Caller, message: v1::ConfigFile) -> Reply {
+    let (name, draft) = Draft::of(message)?;
+    let updated = edit(&caller, name, |txn, file| {
+        latest(&file)?;
+        draft.onto(file).save(txn)
+    });
+    success(updated.await?)
+}
+
+pub(super) async fn publish(caller: Caller, message: v1::ConfigFileRelease) -> Reply {
+    if message.release_type.as_deref() == Some("gray") {
+        return Err(Error::invalid("a gray release is started by a manifest").into());
+    }
+    let name = file_name(&message.namespace, &message.group, &message.file_name);
+    success(edit(&caller, name, release).await?)
+}
+
+/// With an `md5`, it is a compare-and-set.
+pub(super) async fn upsert(caller: Caller, message: v1::ConfigFilePublishInfo) -> Reply {
+    let v1::ConfigFilePublishInfo {
+        namespace,
+        group,
+        file_name: name,
+        content,
+        format,
+        comment,
+        tags,
+        encrypted,
+        md5,
+        ..
+    } = message;
+    let file = v1::ConfigFile {
+        namespace,
+        group,
+        name,
+        content,
+        format,
+        comment,
+        tags,
+        encrypted,
+        ..Default::default()
+    };
+    let (name, draft) = Draft::of(file)?;
+    let published = edit(&caller, name, |txn, file| {
+        let expected = md5.filter(|md5| !md5.is_empty());
+        if expected.zip(latest(&file).ok()).is_some_and(|(md5, content)| md5 != content.md5) {
+            return Err(Error::new(ErrorCode::Conflict, "`md5` is not that of the file's content"));
+        }
+        release(txn, draft.onto(file))
+    });
+    success(published.await?)
+}

@@ -1,0 +1,238 @@
+//! The Discover stream: one reply for each request, in order.
+//!
+//! SDKs match a reply by its type, service and direction, so even a refusal echoes all three. A
+//! revision is a hash of content, and so means the same after a restart.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
+use tonic::Streaming;
+
+use super::call::{Caller, Coded, Encoded, Replies};
+use crate::{
+    model::{self, Error, Revision, RuleKind, ServiceKey},
+    registry::{
+        blocking,
+        key::{Key, Kind},
+        naming::{Instance, Service},
+        refusal::Refusal,
+        rules::Served,
+        state::{Listing, State},
+    },
+    wire::{self, DiscoverType, code, v1},
+};
+
+/// A listing of more entries than this is encoded off the runtime.
+const MOST_INLINE: usize = 256;
+
+pub(super) fn replies(caller: Caller, requests: Streaming<v1::DiscoverRequest>) -> Replies {
+    // A token in one request holds for the rest of the stream.
+    let mut token = None;
+    let replies = requests.and_then(move |mut request| {
+        let asked = request.service.take().unwrap_or_default();
+        token = asked.token.filter(|token| !token.is_empty()).or(token.take());
+        let admitted = caller.who(token.as_deref());
+        let (namespace, name) =
+            (asked.namespace.unwrap_or_default(), asked.name.unwrap_or_default());
+        let question = Question {
+            state: caller.state.clone(),
+            service: ServiceKey { namespace, name },
+            known: asked.revision.unwrap_or_default(),
+            request,
+        };
+        async move {
+            let answer = match admitted {
+                Ok(_) => question.answer().await,
+                Err(error) => Err(error.into()),
+            };
+            Ok(answer.unwrap_or_else(|refusal| Encoded::of(&question.echo().refused(refusal))))
+        }
+    });
+    replies.boxed()
+}
+
+struct Question {
+    state: Arc<State>,
+    service: ServiceKey,
+    /// The revision that the client holds.
+    known: String,
+    request: v1::DiscoverRequest,
+}
+
+impl Question {
+    fn echo(&self) -> v1::DiscoverResponse {
+        let service = v1::Service {
+            namespace: Some(self.service.namespace.clone()),
+            name: Some(self.service.name.clone()),
+            ..Default::default()
+        };
+        let v1::DiscoverRequest { r#type, direction, .. } = self.request;
+        v1::DiscoverResponse { r#type, direction, service: Some(service), ..Default::default() }
+    }
+
+    /// Says "no change" to a client that holds `revision`, and else sends what `body` encodes.
+    fn reply(
+        &self,
+        revision: Revision,
+        body: impl FnOnce() -> Result<bytes::Bytes, Error>,
+    ) -> Result<Encoded, Refusal> {
+        let mut head = self.echo();
+        head.service.get_or_insert_default().revision = Some(revision.to_string());
+        if self.known == revision.as_str() {
+            return Ok(Encoded::of(&head.coded(code::NO_CHANGE)));
+        }
+        let mut reply = Encoded::of(&head.coded(code::SUCCESS));
+        reply.shared = body()?;
+        Ok(reply)
+    }
+
+    async fn answer(&self) -> Result<Encoded, Refusal> {
+        let Listing { revision, encoded } = match self.request.r#type() {
+            DiscoverType::Instance => self.instances().await?,
+            DiscoverType::Services => self.services().await?,
+            DiscoverType::Unknown if self.request.r#type == 0 => {
+                return Err(Refusal::invalid(code::UNKNOWN_DISCOVER_TYPE, "`type` is missing"));
+            }
+            asked => {
+                match RuleKind::ALL.into_iter().find(|kind| wire::discover_type(*kind) == asked) {
+                    Some(kind) => return self.rules(kind),
+                    // To an SDK a refusal is a failed lookup, and the truth is that there are none.
+                    None => Listing::default(),
+                }
+            }
+        };
+        self.reply(revision, || Ok(encoded))
+    }
+
+    /// The service that the name asked for stands for.
+    fn target(&self) -> ServiceKey {
+        let key = Key::service(&self.service.namespace, &self.service.name);
+        let table = &self.state.view.read().table;
+        let alias_for = table.get::<Service>(&key).and_then(|service| service.alias_for.as_ref());
+        alias_for.unwrap_or(&self.service).clone()
+    }
+
+    fn rules(&self, kind: RuleKind) -> Result<Encoded, Refusal> {
+        let target = self.target();
+        let served = Served::find(&self.state.view.read().table, kind, target);
+        self.reply(served.revision, || Ok(served.message()?.encode_to_vec().into()))
+    }
+
+    async fn instances(&self) -> Result<Listing, Error> {
+        let (state, target) = (&self.state, self.target());
+        let key = Key::service(&target.namespace, &target.name);
+        let cell = {
+            let table = &state.view.read().table;
+            table.record(&key).ok_or_else(|| key.not_found())?;
+            state.listings.lock().entry(key.clone()).or_default().clone()
+        };
+        let build = async || {
+            let (service, instances) = {
+                let table = &state.view.read().table;
+                let service = table.get::<Service>(&key).ok_or_else(|| key.not_found())?.clone();
+                let leases = state.leases.lock();
+                let members = table.members::<Instance>(&key, Kind::Instances);
+                (
+                    service,
+                    members.map(|one| (one.clone(), leases.is_healthy(one))).collect::<Vec<_>>(),
+                )
+            };
+            encode(instances.len(), move || list_instances(&service, &instances)).await
+        };
+        cell.get_or_try_init(build).await.cloned()
+    }
+
+    /// Those of one namespace, or with an empty one, of all.
+    async fn services(&self) -> Result<Listing, Error> {
+        let (state, key) = (&self.state, Key::namespace(&self.service.namespace));
+        let cell = {
+            let table = &state.view.read().table;
+            if !key.id.is_empty() && table.members::<Service>(&key, Kind::Services).next().is_none()
+            {
+                return Ok(Listing::default());
+            }
+            state.listings.lock().entry(key.clone()).or_default().clone()
+        };
+        let build = async || {
+            let services: Vec<Arc<Service>> = match (&state.view.read().table, &*key.id) {
+                (table, "") => table.all(Kind::Services).cloned().collect(),
+                (table, _) => table.members(&key, Kind::Services).cloned().collect(),
+            };
+            encode(services.len(), move || list_services(&services)).await
+        };
+        cell.get_or_try_init(build).await.cloned()
+    }
+}
+
+async fn encode(
+    entries: usize,
+    build: impl FnOnce() -> Listing + Send + 'static,
+) -> Result<Listing, Error> {
+    if entries <= MOST_INLINE { Ok(build()) } else { blocking(|| Ok(build())).await }
+}
+
+fn service_message(service: &Service) -> v1::Service {
+    v1::Service {
+        namespace: Some(service.namespace.clone()),
+        name: Some(service.name.clone()),
+        business: Some(service.business.clone()),
+        metadata: service.metadata.iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        ..Default::default()
+    }
+}
+
+fn list_services(services: &[Arc<Service>]) -> Listing {
+    let messages = services.iter().map(|service| service_message(service)).collect();
+    let reply = v1::DiscoverResponse { services: messages, ..Default::default() };
+    Listing { revision: Revision::of(services), encoded: reply.encode_to_vec().into() }
+}
+
+/// Encodes one instance at a time, since their messages are many times the size of their bytes.
+fn list_instances(service: &Service, instances: &[(Arc<Instance>, bool)]) -> Listing {
+    let key = ServiceKey::new(&service.namespace, &service.name);
+    // The names come from the reply's own part, as they may be an alias's.
+    let unnamed = v1::Service { namespace: None, name: None, ..service_message(service) };
+    let mut part = v1::DiscoverResponse {
+        service: Some(unnamed),
+        alias_for: Some(service_message(service)),
+        ..Default::default()
+    };
+    let mut encoded = std::mem::take(&mut part).encode_to_vec();
+    for (instance, healthy) in instances {
+        part.instances = vec![instance_message(&key, instance, *healthy)];
+        encoded.extend(part.encode_to_vec());
+    }
+    encoded.shrink_to_fit();
+    Listing { revision: Revision::of(&encoded), encoded: encoded.into() }
+}
+
+fn instance_message(service: &ServiceKey, stored: &Instance, healthy: bool) -> v1::Instance {
+    let instance = model::Instance {
+        id: stored.id.to_string(),
+        host: stored.host.to_string(),
+        port: stored.port,
+        protocol: stored.protocol.to_string(),
+        version: stored.version.to_string(),
+        weight: stored.weight.into(),
+        priority: stored.priority,
+        healthy,
+        isolated: stored.isolated,
+        metadata: stored.metadata.clone(),
+        location: stored.location.as_deref().cloned().unwrap_or_default(),
+        created: Some(stored.created),
+        ttl: stored.ttl.map(u32::from),
+        ..Default::default()
+    };
+    let mut message = wire::instance_message(service, &instance);
+    message.revision = Some(Revision::of(&instance).to_string());
+    // Polaris copies these into the metadata, and routing rules count on it.
+    let model::Instance { version, protocol, location: at, .. } = instance;
+    let copied = ["version", "protocol", "region", "zone", "campus"].into_iter();
+    for (key, value) in copied.zip([version, protocol, at.region, at.zone, at.campus]) {
+        if !value.is_empty() {
+            message.metadata.insert(key.into(), value);
+        }
+    }
+    message
+}

@@ -1,0 +1,282 @@
+//! From a rule as the console takes it to a stored document.
+//!
+//! - Where a rule names a service and no namespace, the rule's own namespace is meant, or else
+//!   `default`. A source that names neither is anyone. In lanes, an empty name is any.
+//! - What a server sets (ids, revisions, times) is dropped, so a rule read from one applies as it is.
+//! - A rule that cannot be placed is refused. One that would have no effect draws a warning.
+
+use serde_json::{Value, json};
+
+use super::{Document, Served, items, selected, text};
+use crate::{
+    model::{Error, Revision, RuleKind, ServiceKey},
+    policy::{
+        Compile,
+        admission::Lists,
+        breaker::{BreakerRules, Detectors},
+        lossless::Lossless,
+        quota::RateLimits,
+        routing::{Lanes, NearbyRules, Routes},
+    },
+    registry::{
+        auth::check_pattern,
+        key::{Key, Kind},
+        naming::check_length,
+    },
+    wire::{self, v1},
+};
+
+const SET_BY_SERVER: [&str; 8] =
+    ["id", "revision", "ctime", "mtime", "etime", "editable", "deleteable", "service_token"];
+
+/// One spelling for all that mean the same.
+fn canonical<M: prost::Name + Default>(json: Value) -> Result<Value, Error> {
+    let mut body = wire::to_json(&wire::from_json::<M>(json)?);
+    drop_fields(&mut body, &SET_BY_SERVER);
+    Ok(body)
+}
+
+fn drop_fields(object: &mut Value, names: &[&str]) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+fn items_mut<'a>(
+    object: &'a mut Value,
+    field: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// Completes and checks the `namespace` and `service` of `selector`, which is at `path`.
+fn place(selector: &mut Value, path: &str, home: &str) -> Result<ServiceKey, Error> {
+    check_pattern(&format!("{path}service"), text(&selector["service"]), 128)?;
+    if text(&selector["namespace"]).is_empty() {
+        selector["namespace"] = home.into();
+    }
+    check_pattern(&format!("{path}namespace"), text(&selector["namespace"]), 64)?;
+    Ok(selected(selector))
+}
+
+fn place_source(source: &mut Value, path: &str, home: &str) -> Result<ServiceKey, Error> {
+    if text(&source["service"]).is_empty() {
+        source["service"] = "*".into();
+    }
+    let home = if source["service"] == "*" { "*" } else { home };
+    place(source, path, home)
+}
+
+/// Reads an entry of `kind`, and notes in `warnings` what its author may not intend.
+pub(in crate::registry) fn read(
+    kind: Kind,
+    json: Value,
+    warnings: &mut Vec<String>,
+) -> Result<Document, Error> {
+    let stated_enable = json.get("enable").is_some();
+    let lanes_without_enable = items(&json["rules"]).any(|rule| rule.get("enable").is_none());
+    let (served_as, mut body) = match kind {
+        Kind::Routing => (RuleKind::Routing, canonical::<v1::RouteRule>(json)?),
+        Kind::RateLimits => (RuleKind::RateLimit, canonical::<v1::Rule>(json)?),
+        Kind::CircuitBreakers => {
+            (RuleKind::CircuitBreaker, canonical::<v1::CircuitBreakerRule>(json)?)
+        }
+        Kind::FaultDetectors => (RuleKind::FaultDetector, canonical::<v1::FaultDetectRule>(json)?),
+        Kind::Lanes => (RuleKind::Lanes, canonical::<v1::LaneGroup>(json)?),
+        Kind::Lossless => (RuleKind::Lossless, canonical::<v1::LosslessRule>(json)?),
+        Kind::BlockAllowLists => {
+            (RuleKind::BlockAllowLists, canonical::<v1::BlockAllowListRule>(json)?)
+        }
+        _ => return contract(wire::from_json(json)?),
+    };
+    let switched = matches!(kind, Kind::Routing | Kind::CircuitBreakers | Kind::BlockAllowLists);
+    if switched && !stated_enable || kind == Kind::Lanes && lanes_without_enable {
+        warnings.push("a rule with no `enable` is off; add `enable: true`".into());
+    }
+    if switched {
+        body["enable"] = (body["enable"] == true).into();
+    }
+    let name = text(&body["name"]).to_owned();
+    if kind != Kind::Lossless {
+        check_length("name", &name, 1, 128)?;
+    }
+    let home = Some(text(&body["namespace"])).filter(|home| !home.is_empty()).unwrap_or("default");
+    let home = home.to_owned();
+    let mut document = Document {
+        key: Key::new(kind, &*name),
+        served_as: Some(served_as),
+        owners: Vec::new(),
+        subjects: Vec::new(),
+        revision: String::new(),
+        body,
+    };
+    match kind {
+        Kind::Routing => routing(&mut document, &home, warnings)?,
+        Kind::Lanes => lanes(&mut document)?,
+        Kind::CircuitBreakers | Kind::FaultDetectors => {
+            let body = &mut document.body;
+            let owner = if kind == Kind::FaultDetectors {
+                place(&mut body["target_service"], "target_service.", &home)?
+            } else {
+                let matcher = &mut body["rule_matcher"];
+                place_source(&mut matcher["source"], "rule_matcher.source.", &home)?;
+                place(&mut matcher["destination"], "rule_matcher.destination.", &home)?
+            };
+            // With no namespace of its own, it is filed with its service.
+            let home = if body["namespace"].is_null() { &owner.namespace } else { &home };
+            document.key = Key::path(kind, &[home, &name]);
+            document.owners.push(owner);
+        }
+        _ => {
+            let owner = place(&mut document.body, "", &home)?;
+            let parts = [&*owner.namespace, &owner.name, &name];
+            document.key =
+                Key::path(kind, if kind == Kind::Lossless { &parts[..2] } else { &parts });
+            document.owners.push(owner);
+        }
+    }
+    document.subjects.extend(document.owners.iter().cloned());
+    for keys in [&mut document.owners, &mut document.subjects] {
+        keys.sort();
+        keys.dedup();
+    }
+    document.revision = Revision::of(&document.body).to_string();
+    warnings.extend(skipped_by_agents(&document)?);
+    Ok(document)
+}
+
+fn routing(document: &mut Document, home: &str, warnings: &mut Vec<String>) -> Result<(), Error> {
+    let policy = text(&document.body["routing_policy"]).to_owned();
+    let config = &mut document.body["routing_config"];
+    match (&*policy, text(&config["@type"]).rsplit('.').next()) {
+        ("" | "NearbyPolicy", Some("NearbyRoutingConfig")) => {
+            document.owners.push(place(config, "routing_config.", home)?);
+            document.body["routing_policy"] = "NearbyPolicy".into();
+            document.served_as = Some(RuleKind::Nearby);
+            return Ok(());
+        }
+        ("", Some("RuleRoutingConfig")) => {}
+        _ => {
+            return Err(Error::invalid(
+                "`routing_config` must be a RuleRoutingConfig under `routing_policy` RulePolicy, \
+                 or a NearbyRoutingConfig under NearbyPolicy",
+            ));
+        }
+    }
+    // The older form has one route, outside `rules`.
+    if config.get("rules").is_none() && config.get("destinations").is_some() {
+        let mut route = config.clone();
+        drop_fields(&mut route, &["@type"]);
+        config["rules"] = json!([route]);
+    }
+    drop_fields(config, &["sources", "destinations"]);
+    for (index, route) in items_mut(config, "rules").enumerate() {
+        let path = format!("routing_config.rules[{index}]");
+        for (index, source) in items_mut(route, "sources").enumerate() {
+            let caller = place_source(source, &format!("{path}.sources[{index}]."), home)?;
+            document.subjects.extend(Some(caller).filter(|key| *key != ServiceKey::new("*", "*")));
+        }
+        for (index, to) in items_mut(route, "destinations").enumerate() {
+            document.owners.push(place(to, &format!("{path}.destinations[{index}]."), home)?);
+        }
+        if items(&route["destinations"]).all(|to| to["weight"].is_null()) {
+            warnings
+                .push(format!("`{path}` has no destination with a `weight`, and routes nothing"));
+        }
+    }
+    if document.owners.is_empty() {
+        return Err(Error::invalid("`routing_config.rules` must hold a rule with `destinations`"));
+    }
+    Ok(())
+}
+
+fn lanes(document: &mut Document) -> Result<(), Error> {
+    let body = &mut document.body;
+    document.owners.extend(items(&body["destinations"]).map(selected));
+    let entries = items(&body["entries"]).map(|entry| &entry["selector"]);
+    // A cloud gateway's selector names no service of this registry.
+    let services = entries.filter(|selector| text(&selector["@type"]).contains(".Service"));
+    document.subjects.extend(services.map(selected));
+    for key in document.owners.iter().chain(&document.subjects) {
+        check_pattern("namespace", &key.namespace, 64)
+            .and(check_pattern("service", &key.name, 128))?;
+    }
+    if document.owners.is_empty() {
+        return Err(Error::invalid("`destinations` must name a service"));
+    }
+    let group = body["name"].clone();
+    for (index, rule) in items_mut(body, "rules").enumerate() {
+        check_length(&format!("rules[{index}].name"), text(&rule["name"]), 1, 128)?;
+        drop_fields(rule, &["id", "revision", "mtime"]);
+        rule["group_name"] = group.clone();
+        rule["enable"] = (rule["enable"] == true).into();
+    }
+    Ok(())
+}
+
+/// Lanes sort by `ctime` and warm up from `etime`. A lane that states neither keeps those that it
+/// had `before`, and else they are now, in local time as Polaris has it.
+pub(in crate::registry) fn date_lanes(group: &mut Document, before: Option<&Document>) {
+    let now = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::now());
+    let now = now.strftime("%F %T").to_string();
+    let earlier = before.map_or(&Value::Null, |group| &group.body["rules"]);
+    for rule in items_mut(&mut group.body, "rules") {
+        let same = items(earlier).find(|old| old["name"] == rule["name"]);
+        let as_enabled = same.filter(|old| old["enable"] == rule["enable"]);
+        for (field, old) in [("ctime", same), ("etime", as_enabled)] {
+            if rule[field].is_null() {
+                rule[field] = old.map_or_else(|| json!(now), |old| old[field].clone());
+            }
+        }
+    }
+    group.revision = Revision::of(&group.body).to_string();
+}
+
+/// Compiles the rule as each of its services' agents would, and says what they would skip.
+fn skipped_by_agents(document: &Document) -> Result<Vec<String>, Error> {
+    let mut skipped = Vec::new();
+    let Some(kind) = document.served_as else { return Ok(Vec::new()) };
+    let rule = std::sync::Arc::new(document.clone());
+    for owner in document.owners.iter().take(16) {
+        let reply = Served::new(kind, owner.clone(), vec![rule.clone()]).message()?;
+        let rules = &wire::rule_document(kind, &reply);
+        match kind {
+            RuleKind::Routing => _ = Routes::compile(rules, &mut skipped),
+            RuleKind::RateLimit => _ = RateLimits::compile(rules, &mut skipped),
+            RuleKind::CircuitBreaker => _ = BreakerRules::compile(rules, &mut skipped),
+            RuleKind::FaultDetector => _ = Detectors::compile(rules, &mut skipped),
+            RuleKind::Lanes => _ = Lanes::compile(rules, &mut skipped),
+            RuleKind::Nearby => _ = NearbyRules::compile(rules, &mut skipped),
+            RuleKind::Lossless => _ = Lossless::compile(rules, &mut skipped),
+            RuleKind::BlockAllowLists => _ = Lists::compile(rules, &mut skipped),
+        }
+    }
+    let reasons: std::collections::BTreeSet<_> =
+        skipped.into_iter().map(|rule| rule.reason).collect();
+    Ok(reasons.into_iter().map(|reason| format!("agents will skip it: {reason}")).collect())
+}
+
+/// A contract is known by its service, its type (or, from older clients, name), protocol and version.
+pub(in crate::registry) fn contract(mut contract: v1::ServiceContract) -> Result<Document, Error> {
+    if contract.namespace.is_empty() {
+        contract.namespace = "default".into();
+    }
+    let owner = ServiceKey::new(&contract.namespace, &contract.service);
+    owner.check()?;
+    let name = if contract.r#type.is_empty() { &contract.name } else { &contract.r#type };
+    check_length("name", name, 1, 128)?;
+    check_length("protocol", &contract.protocol, 0, 32)?;
+    check_length("version", &contract.version, 0, 64)?;
+    let parts = [&*owner.namespace, &owner.name, name, &contract.protocol, &contract.version];
+    let mut body = wire::to_json(&contract);
+    // Its revision is the client's, which compares it to decide whether to report.
+    drop_fields(&mut body, &["id", "ctime", "mtime"]);
+    Ok(Document {
+        key: Key::path(Kind::Contracts, &parts),
+        served_as: None,
+        subjects: Vec::new(),
+        revision: Revision::of(&body).to_string(),
+        owners: vec![owner.clone()],
+        body,
+    })
+}

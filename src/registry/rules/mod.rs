@@ -1,0 +1,44 @@
+//! Rules and contracts: stored in the form of Polaris's console, and served in its wire form.
+
+mod console;
+mod served;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(super) use self::{
+    console::{contract, date_lanes, read},
+    served::Served,
+};
+use super::key::Key;
+use crate::model::{RuleKind, ServiceKey};
+
+/// A rule, a lane group or a contract. In its service keys, `*` stands for any.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Document {
+    pub key: Key,
+    /// `None` for a contract.
+    pub served_as: Option<RuleKind>,
+    /// The services whose traffic it steers. Writing it needs their grants.
+    pub owners: Vec<ServiceKey>,
+    /// The services that it is served to.
+    pub subjects: Vec<ServiceKey>,
+    /// Proto3 JSON with proto field names, without the fields that a server sets.
+    pub body: Value,
+    /// A hash of `body`.
+    pub revision: String,
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The `namespace` and `service` of a selector, where an empty one is any.
+fn selected(selector: &Value) -> ServiceKey {
+    let part = |field| Some(text(&selector[field])).filter(|name| !name.is_empty()).unwrap_or("*");
+    ServiceKey::new(part("namespace"), part("service"))
+}

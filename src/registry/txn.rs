@@ -1,0 +1,124 @@
+//! One write: any number of changes that stand or fall together.
+
+use std::ops::Deref;
+
+use super::{
+    auth::Principal,
+    key::Key,
+    options::Options,
+    record::{Counter, Record},
+    table::Table,
+};
+use crate::model::{Error, ErrorCode};
+
+pub(super) struct Change {
+    pub key: Key,
+    pub before: Option<Record>,
+    pub after: Option<Record>,
+    /// False for bookkeeping, which the history leaves out.
+    pub logged: bool,
+}
+
+/// Reads see the writer's table, with the changes so far.
+pub(super) struct Txn<'a> {
+    table: &'a mut Table,
+    pub options: &'a Options,
+    pub who: &'a Principal,
+    /// Unix seconds.
+    pub now: i64,
+    pub changes: Vec<Change>,
+    /// Undo the changes even if all is well.
+    pub dry_run: bool,
+}
+
+impl Deref for Txn<'_> {
+    type Target = Table;
+
+    fn deref(&self) -> &Table {
+        self.table
+    }
+}
+
+impl<'a> Txn<'a> {
+    pub(super) fn new(table: &'a mut Table, options: &'a Options, who: &'a Principal) -> Self {
+        let now = jiff::Timestamp::now().as_second();
+        Self { table, options, who, now, changes: Vec::new(), dry_run: false }
+    }
+
+    /// Creates or replaces an entry. Writing what is there already is no change, and needs no grant.
+    pub(super) fn put(&mut self, entry: impl Into<Record>) -> Result<(), Error> {
+        let record = entry.into();
+        let key = record.key();
+        let before = self.table.record(&key);
+        if before != Some(&record) {
+            before.into_iter().chain([&record]).try_for_each(|one| self.who.check_record(one))?;
+            self.set(key, Some(record), true);
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete(&mut self, key: &Key) -> Result<(), Error> {
+        if let Some(before) = self.table.record(key) {
+            self.who.check_record(before)?;
+            self.set(key.clone(), None, true);
+        }
+        Ok(())
+    }
+
+    /// Creates an entry on first use. The grant for what uses it covers it.
+    pub(super) fn imply(&mut self, entry: impl Into<Record>) {
+        let record = entry.into();
+        let key = record.key();
+        if self.table.record(&key).is_none() {
+            self.set(key, Some(record), true);
+        }
+    }
+
+    /// Writes bookkeeping: no grant is needed, and the history is silent.
+    pub(super) fn note(&mut self, entry: impl Into<Record>) {
+        let record = entry.into();
+        self.set(record.key(), Some(record), false);
+    }
+
+    /// Removes bookkeeping.
+    pub(super) fn forget(&mut self, key: Key) {
+        self.set(key, None, false);
+    }
+
+    pub(super) fn raise_counter(&mut self, name: &str, value: u64) {
+        if value > self.counter(name) {
+            self.note(Counter { name: name.into(), value });
+        }
+    }
+
+    fn set(&mut self, key: Key, after: Option<Record>, logged: bool) {
+        let before = self.table.set(&key, after.clone());
+        self.changes.push(Change { key, before, after, logged });
+    }
+
+    /// Refuses changes that leave an entry without one that it needs, or overfill the table.
+    pub(super) fn verify(&self) -> Result<(), Error> {
+        for Change { key, before, after, .. } in &self.changes {
+            let Some(record) = self.record(key) else {
+                let Some(user) = self.any_member(key) else { continue };
+                let detail = format!("{key} is in use: delete or change {user} first");
+                return Err(Error::new(ErrorCode::Conflict, detail));
+            };
+            if let Some(missing) = record.needs().iter().find(|key| self.record(key).is_none()) {
+                return Err(Error::invalid(format!("{key} names {missing}, which does not exist")));
+            }
+            let most = self.options.max_entries;
+            if before.is_none() && after.is_some() && self.len() > most {
+                let detail = format!("the registry is full: `registry.max_entries` is {most}");
+                return Err(Error::new(ErrorCode::Overloaded, detail));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn undo(table: &mut Table, changes: &[Change]) {
+    for change in changes.iter().rev() {
+        table.set(&change.key, change.before.clone());
+    }
+}

@@ -1,0 +1,184 @@
+//! The one writer. It commits together whatever is waiting, publishes it, and then replies.
+
+use std::{collections::VecDeque, path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+    time::Instant,
+};
+
+use super::{
+    auth::Principal,
+    history::Event,
+    record::Record,
+    state::State,
+    store::{Row, Store},
+    table::Table,
+    txn::{Change, Txn, undo},
+};
+use crate::model::{Error, ErrorCode};
+
+/// Opening the store again reads all of it, so a failing one is tried no more often than this.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const HISTORY_ROW: &str = "history/";
+
+/// Told whether the batch reached the disk.
+type Reply = Box<dyn FnOnce(Result<(), Error>) + Send>;
+/// Makes its changes, and says whether they stand.
+type Work = Box<dyn FnOnce(&mut Txn) -> (bool, Reply) + Send>;
+
+pub(super) struct Job {
+    who: Arc<Principal>,
+    work: Work,
+}
+
+impl State {
+    /// Runs `work` on the writer. On `Ok` its changes are on disk and visible; else none is made.
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        who: &Arc<Principal>,
+        work: impl FnOnce(&mut Txn) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, outcome) = oneshot::channel();
+        let work: Work = Box::new(move |txn| {
+            let result = work(txn).and_then(|value| txn.verify().map(|()| value));
+            (result.is_ok(), Box::new(move |stored| drop(sender.send(stored.and(result)))))
+        });
+        let stopped = || Error::new(ErrorCode::Unavailable, "the registry is stopping");
+        self.queue.try_send(Job { who: who.clone(), work }).map_err(|refusal| match refusal {
+            mpsc::error::TrySendError::Closed(_) => stopped(),
+            mpsc::error::TrySendError::Full(_) => Error::new(
+                ErrorCode::Overloaded,
+                format!("{} writes are waiting (`registry.max_queue`)", self.options.max_queue),
+            ),
+        })?;
+        outcome.await.map_err(|_| stopped())?
+    }
+}
+
+pub(super) struct Writer {
+    store: Store,
+    /// Runs ahead of the readers' table while a batch is being committed.
+    pub table: Table,
+    failed: Option<(Instant, Error)>,
+}
+
+impl Writer {
+    pub(super) fn new(store: Store) -> Self {
+        Self { store, table: Table::default(), failed: None }
+    }
+
+    /// Loads the store at `path`, and its history.
+    pub(super) fn open(path: &Path) -> Result<(Self, VecDeque<Event>), Error> {
+        let (mut table, mut history) = (Table::default(), VecDeque::new());
+        let store = Store::open(path, |name, json| {
+            if name.starts_with(HISTORY_ROW) {
+                history.push_back(serde_json::from_slice(json)?);
+            } else {
+                let record: Record = serde_json::from_slice(json)?;
+                table.set(&record.key(), Some(record));
+            }
+            Ok(())
+        })?;
+        Ok((Self { table, ..Self::new(store) }, history))
+    }
+
+    /// Serves the queue until `state.closed`, finishes what is waiting, and closes the store.
+    pub(super) async fn run(mut self, state: Arc<State>, mut queue: mpsc::Receiver<Job>) {
+        loop {
+            let mut jobs = Vec::new();
+            tokio::select! {
+                _ = queue.recv_many(&mut jobs, state.options.max_queue) => {}
+                () = state.closed.cancelled(), if !queue.is_closed() => {
+                    queue.close();
+                    continue;
+                }
+            }
+            if jobs.is_empty() {
+                let _ = spawn_blocking(move || drop(self)).await;
+                return;
+            }
+            let (state, now) = (state.clone(), Instant::now());
+            let batch = spawn_blocking(move || {
+                self.batch(&state, jobs, now);
+                self
+            });
+            let Ok(writer) = batch.await else { return };
+            self = writer;
+        }
+    }
+
+    fn batch(&mut self, state: &State, jobs: Vec<Job>, now: Instant) {
+        let mut sequence = state.view.read().history.back().map_or(0, |event| event.sequence);
+        let (mut changes, mut events, mut replies) = (Vec::new(), Vec::new(), Vec::new());
+        for Job { who, work } in jobs {
+            let mut txn = Txn::new(&mut self.table, &state.options, &who);
+            let (stands, reply) = work(&mut txn);
+            replies.push(reply);
+            let Txn { changes: mut made, dry_run, now: time, .. } = txn;
+            if dry_run || !stands {
+                undo(&mut self.table, &made);
+                continue;
+            }
+            for change in made.iter().filter_map(Change::summary) {
+                sequence += 1;
+                events.push(Event { sequence, time, user: who.name.clone(), change });
+            }
+            changes.append(&mut made);
+        }
+        let mut stored = Ok(());
+        if !changes.is_empty() {
+            events.drain(..events.len().saturating_sub(state.options.max_history));
+            stored = self.commit(state, &changes, &events, now);
+            match stored {
+                Ok(()) => state.publish(&changes, events),
+                Err(_) => undo(&mut self.table, &changes),
+            }
+        }
+        for reply in replies {
+            reply(stored.clone());
+        }
+    }
+
+    fn commit(
+        &mut self,
+        state: &State,
+        changes: &[Change],
+        events: &[Event],
+        now: Instant,
+    ) -> Result<(), Error> {
+        if let Some((_, error)) = self.failed.as_ref().filter(|(at, _)| now < *at + RETRY_AFTER) {
+            return Err(error.clone());
+        }
+        let expired: Vec<_> = {
+            let history = &state.view.read().history;
+            let excess = (history.len() + events.len()).saturating_sub(state.options.max_history);
+            history.iter().take(excess).map(|event| (history_row(event), None)).collect()
+        };
+        let entries = changes.iter().map(|Change { key, after, .. }| -> Row {
+            (format!("{}/{}", key.kind, key.id), after.as_ref().map(json))
+        });
+        let history = events.iter().map(|event| (history_row(event), Some(json(event))));
+        let result = self.store.commit(entries.chain(history).chain(expired)).map_err(|cause| {
+            let detail = format!("the registry cannot write to its store: {cause}");
+            Error::new(ErrorCode::Unavailable, detail)
+        });
+        match (&result, &self.failed) {
+            (Err(error), None) => tracing::error!(%error, "refusing writes, and serving reads"),
+            (Ok(()), Some(_)) => tracing::info!("the registry's store takes writes again"),
+            _ => {}
+        }
+        self.failed = result.clone().err().map(|error| (now, error));
+        *state.store_error.lock() = result.as_ref().err().map(Error::to_string);
+        result
+    }
+}
+
+fn history_row(event: &Event) -> String {
+    format!("{HISTORY_ROW}{:016x}", event.sequence)
+}
+
+fn json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("entries and events have only text keys")
+}
