@@ -1,3 +1,5 @@
 //! The `polaris-agent` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    polaris_agent::main()
+}

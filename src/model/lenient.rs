@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 /// Text, for which a number or a boolean passes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, utoipa::ToSchema)]
 pub(crate) struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {

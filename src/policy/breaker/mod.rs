@@ -1,5 +1,9 @@
 //! Circuit breakers.
 
+mod ejections;
+
+pub use ejections::BreakerState;
+pub(crate) use ejections::Ejections;
 use serde_json::Value;
 
 use super::Compile;

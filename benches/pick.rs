@@ -1,0 +1,3 @@
+//! The cost of a pick in process.
+
+fn main() {}

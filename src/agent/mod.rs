@@ -1,0 +1,127 @@
+//! Wiring: start order, listeners, signals and stop order.
+
+mod embed;
+mod logs;
+mod process;
+
+use std::{net::SocketAddr, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use tokio::{runtime::Handle, time::Instant};
+
+pub use self::embed::Options;
+#[cfg(test)]
+pub(crate) use self::embed::{open_data_dir, start_engine};
+pub(crate) use self::{logs::check_log_level, process::run};
+use crate::{
+    Engine,
+    api::{Address, Door, Listener, LogControl, Server},
+    dns,
+    files::Files,
+    model::{Error, ErrorCode},
+    settings::Settings,
+};
+
+/// For requests in flight when the listeners close.
+const FINISH_REQUESTS: Duration = Duration::from_secs(5);
+
+/// What the process gives an agent beside its settings.
+pub(crate) struct Host {
+    /// Where HTTP and DNS are served. The engine runs where the agent is started.
+    pub doors: Handle,
+    /// Sockets from a service manager, which take the place of `listen`.
+    pub inherited: Vec<Listener>,
+    pub log_control: Option<LogControl>,
+}
+
+/// A running agent. Its addresses are the real ones, also where the settings say port 0.
+pub(crate) struct Agent {
+    pub api: Vec<Address>,
+    pub ops: Option<Address>,
+    pub dns: Option<SocketAddr>,
+    server: Server,
+    grace: Duration,
+}
+
+impl Agent {
+    /// Takes checked settings. It never waits for an upstream.
+    pub(crate) async fn start(settings: Settings, host: Host) -> Result<Self, Error> {
+        // The lock comes first, so that a second agent names it and touches nothing. Sockets come
+        // before the engine, so that one that cannot serve registers nothing.
+        let data_dir = embed::open_data_dir(&settings)?;
+        let listeners = match host.inherited.is_empty() {
+            true => settings.listen.iter().map(bind).collect::<Result<_, _>>()?,
+            false => host.inherited,
+        };
+        let ops = settings.ops_listen.map(|address| bind(&Address::Tcp(address))).transpose()?;
+        let dns = dns::Server::bind(&settings.dns())?;
+        let addresses = listeners.iter().map(Listener::address).collect::<Result<Vec<_>, _>>();
+        let api = addresses.map_err(cannot_serve)?;
+        if let (Some(open), None) = (api.iter().find(|it| !it.is_local()), &settings.token) {
+            return Err(Error::invalid(format!(
+                "the socket {open} is off loopback, so it needs a `token_file`"
+            )));
+        }
+
+        let (engine, registry) = embed::start_engine(&settings, data_dir, None).await?;
+        let door = Door {
+            files: Files::start(&engine, settings.files)?,
+            dns: dns.as_ref().map(dns::Server::counts).unwrap_or_default(),
+            engine,
+            registry,
+            token: settings.token,
+            limits: settings.limits,
+            log_control: host.log_control,
+            started: Instant::now(),
+            stopping: false.into(),
+        };
+        let agent = Self {
+            api,
+            ops: ops.as_ref().map(Listener::address).transpose().map_err(cannot_serve)?,
+            dns: dns.as_ref().map(dns::Server::address),
+            server: Server::new(door, host.doors.clone())?,
+            grace: settings.grace.unwrap_or_default(),
+        };
+        for (listener, ops_only) in
+            listeners.into_iter().map(|it| (it, false)).chain(ops.map(|it| (it, true)))
+        {
+            agent.server.listen(listener, ops_only).map_err(cannot_serve)?;
+        }
+        if let Some(dns) = dns {
+            dns.serve(agent.engine(), &host.doors).map_err(cannot_serve)?;
+        }
+        Ok(agent)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.server.door().engine
+    }
+
+    pub(crate) fn registry_addresses(&self) -> Vec<SocketAddr> {
+        self.server.door().registry.iter().flat_map(|registry| registry.addresses()).collect()
+    }
+
+    /// Becomes unready, withdraws if told to, serves on for the grace time or until `hurry`, ends
+    /// watches and holds, finishes requests, flushes, and stops the registry.
+    pub(crate) async fn stop(self, hurry: impl Future) {
+        let engine = self.engine();
+        self.server.door().stopping.store(true, Relaxed);
+        tokio::select! {
+            _ = async { tokio::join!(engine.0.provider.withdraw(), tokio::time::sleep(self.grace)) } => {}
+            _ = hurry => {}
+        }
+        self.server.stop_accepting().await;
+        engine.end_watches();
+        self.server.finish(FINISH_REQUESTS).await;
+        engine.shutdown().await;
+    }
+}
+
+fn bind(address: &Address) -> Result<Listener, Error> {
+    Listener::bind(address).map_err(|error| {
+        Error::new(ErrorCode::Unavailable, format!("cannot listen on {address}: {error}"))
+    })
+}
+
+fn cannot_serve(error: std::io::Error) -> Error {
+    Error::new(ErrorCode::Unavailable, format!("cannot serve: {error}"))
+}

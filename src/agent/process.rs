@@ -1,0 +1,149 @@
+//! The agent as a process: threads, signals and systemd.
+
+use std::{io, time::Duration};
+
+use listenfd::ListenFd;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::{
+    runtime::{Builder, Handle},
+    signal::unix::{Signal, SignalKind, signal},
+};
+
+use super::{Agent, Host, logs};
+use crate::{
+    api::{Listener, SPARE_CONNECTIONS},
+    model::{Error, ErrorCode},
+    settings::Settings,
+};
+
+/// Descriptors that connections must leave for upstreams, probes and files.
+const RESERVED_FILES: usize = 256;
+
+/// Runs until SIGTERM or SIGINT. A second signal cuts the grace time short.
+pub(crate) fn run(mut settings: Settings) -> Result<(), Error> {
+    // It edits the environment, so it comes before any thread.
+    let inherited = inherited_listeners().map_err(failure("cannot take over systemd's sockets"))?;
+    let log_control = Some(logs::install(&settings.log_level, settings.log_format)?);
+    settings.limits.connections = fit_open_files(settings.limits.connections);
+
+    // The engine has a thread of its own, so that no large reply, rule or commit holds up a lookup.
+    let mut engine = Builder::new_multi_thread();
+    let mut doors = if settings.workers == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    let build = |builder: &mut Builder, name, threads| {
+        let builder = builder.thread_name(name).worker_threads(threads).enable_all();
+        builder.build().map_err(failure("cannot start threads"))
+    };
+    let (engine, doors) =
+        (build(&mut engine, "engine", 1)?, build(&mut doors, "door", settings.workers)?);
+    let host = Host { doors: doors.handle().clone(), inherited, log_control };
+    let outcome = doors.block_on(engine.spawn(serve(settings, host)));
+    // A name lookup that hangs must not keep the process.
+    engine.shutdown_timeout(Duration::from_secs(1));
+    doors.shutdown_background();
+    outcome.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))?
+}
+
+async fn serve(settings: Settings, host: Host) -> Result<(), Error> {
+    let mut signals = Signals::new().map_err(failure("cannot handle signals"))?;
+    let mode =
+        settings.upstream.as_ref().map_or("none (standalone)".into(), |servers| servers.join(","));
+    let doors = host.doors.clone();
+    let agent = Agent::start(settings, host).await?;
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        upstream = mode,
+        api = joined(&agent.api),
+        ops = joined(agent.ops.as_slice()),
+        dns = joined(agent.dns.as_slice()),
+        registry = joined(&agent.registry_addresses()),
+        "serving"
+    );
+    // Apps that start after us need our socket, not the registry.
+    notify(NotifyState::Ready);
+    if let Some(period) = sd_notify::watchdog_enabled() {
+        tokio::spawn(feed_watchdog(period, doors));
+    }
+    signals.next().await;
+    tracing::info!("stopping");
+    notify(NotifyState::Stopping);
+    agent.stop(signals.next()).await;
+    Ok(())
+}
+
+struct Signals([Signal; 3]);
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    /// SIGHUP asks many daemons to reload. It must not end this one, whose settings are read once.
+    async fn next(&mut self) {
+        let [terminate, interrupt, hangup] = &mut self.0;
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+                _ = hangup.recv() => tracing::warn!("SIGHUP has no effect: restart to change settings"),
+            }
+        }
+    }
+}
+
+/// Each ping has been through both runtimes, so that either one's hanging is noticed.
+async fn feed_watchdog(period: Duration, doors: Handle) {
+    while doors.spawn(async {}).await.is_ok() {
+        notify(NotifyState::Watchdog);
+        tokio::time::sleep(period / 3).await;
+    }
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
+}
+
+fn inherited_listeners() -> io::Result<Vec<Listener>> {
+    let mut sockets = ListenFd::from_env();
+    let count = sockets.len();
+    let take = |index| match sockets.take_tcp_listener(index) {
+        Ok(socket) => socket.map(|socket| Ok(Listener::Tcp(socket))),
+        Err(_) => sockets.take_unix_listener(index).map(|it| it.map(Listener::Unix)).transpose(),
+    };
+    (0..count).filter_map(take).collect()
+}
+
+/// Raises the limit on open files, and returns how many of `connections` it has room for.
+fn fit_open_files(connections: usize) -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return connections };
+    let files = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
+    let files = usize::try_from(files).unwrap_or(usize::MAX);
+    let room = files.saturating_sub(SPARE_CONNECTIONS + RESERVED_FILES).max(files / 4);
+    if room < connections {
+        tracing::info!(
+            files,
+            connections = room,
+            "the limit on open files lowers `limits.connections`"
+        );
+    }
+    room.min(connections)
+}
+
+fn joined(addresses: &[impl ToString]) -> Option<String> {
+    (!addresses.is_empty())
+        .then(|| addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+}
+
+fn failure(what: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::new(ErrorCode::Unavailable, format!("{what}: {error}"))
+}

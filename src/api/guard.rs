@@ -1,0 +1,79 @@
+//! Who may call: nobody without the token if there is one, and never a web page.
+
+use std::net::IpAddr;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{AUTHORIZATION, HOST, ORIGIN},
+};
+
+use super::{call::Peer, router::Access};
+use crate::model::{Error, ErrorCode, Secret};
+
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+
+pub(super) fn admit(
+    headers: &HeaderMap,
+    peer: Peer,
+    token: Option<&Secret>,
+    access: Access,
+) -> Result<(), Error> {
+    let host = headers.get(HOST).map(HeaderValue::as_bytes);
+    // A proxy passes on its own client's headers. No page can forge the mark of one: it is a custom
+    // header, which a browser sends only after a preflight that we refuse.
+    let proxied = access == Access::Proxies
+        && ["x-original-uri", "x-forwarded-uri"].iter().any(|name| headers.contains_key(*name));
+    if access != Access::Page && !proxied && is_foreign(headers, host) {
+        return Err(Error::new(
+            ErrorCode::Forbidden,
+            "a web page from another origin may not use the agent",
+        ));
+    }
+    match token {
+        // A page that rebinds its own name to this host still sends that name.
+        None if peer != Peer::Unix && !host.is_none_or(is_loopback) => Err(Error::new(
+            ErrorCode::Forbidden,
+            "without a token, `Host` must be localhost or a loopback address",
+        )),
+        Some(token)
+            if access != Access::Page && !bearer(headers).is_some_and(|it| token.matches(it)) =>
+        {
+            Err(Error::new(
+                ErrorCode::Unauthorized,
+                "send the agent's token as `Authorization: Bearer TOKEN`",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_foreign(headers: &HeaderMap, host: Option<&[u8]>) -> bool {
+    let is_ours = |origin: &[u8]| {
+        let authority =
+            origin.strip_prefix(b"http://").or_else(|| origin.strip_prefix(b"https://"));
+        authority.zip(host).is_some_and(|(authority, host)| authority.eq_ignore_ascii_case(host))
+    };
+    // An image or a script tag sends no `Origin`, but says where it is from.
+    headers.get(ORIGIN).is_some_and(|origin| !is_ours(origin.as_bytes()))
+        || headers.get(FETCH_SITE).is_some_and(|site| site == "cross-site" || site == "same-site")
+}
+
+fn is_loopback(host: &[u8]) -> bool {
+    let Ok(host) = std::str::from_utf8(host) else { return false };
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if port.bytes().all(|digit| digit.is_ascii_digit()) => name,
+        _ => host,
+    };
+    name == "127.0.0.1"
+        || name.trim_end_matches('.').eq_ignore_ascii_case("localhost")
+        || name
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, token) =
+        headers.get(AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then_some(token.trim_ascii())
+}

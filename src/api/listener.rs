@@ -1,0 +1,258 @@
+//! Listening sockets, and the bound on connections.
+
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    os::unix::{
+        fs::{FileTypeExt, PermissionsExt},
+        net::{UnixListener, UnixStream},
+    },
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    runtime::Handle,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Door, Router,
+    call::Peer,
+    connection::{self, Client},
+};
+use crate::model::Error;
+
+/// Connections past the limit that are heard at once, for a heartbeat or a refusal.
+pub(crate) const SPARE_CONNECTIONS: usize = 256;
+/// A peer that acknowledges nothing for this long has lost its host or its network.
+const DEAD_PEER: Duration = Duration::from_secs(30);
+
+/// Where the API listens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Whether only this host can reach it.
+    pub(crate) fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
+            Self::Unix(_) => true,
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_prefix("unix:") {
+            Some(path) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            _ => text
+                .parse()
+                .map(Self::Tcp)
+                .map_err(|_| format!("{text:?} is neither IP:PORT nor unix:PATH")),
+        }
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}
+
+/// A socket that listens, and that no runtime owns yet.
+pub(crate) enum Listener {
+    Tcp(std::net::TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    pub(crate) fn bind(address: &Address) -> io::Result<Self> {
+        match address {
+            Address::Tcp(address) => {
+                let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
+                socket.set_reuse_address(true)?;
+                socket.bind(&(*address).into())?;
+                socket.listen(4096)?;
+                Ok(Self::Tcp(socket.into()))
+            }
+            Address::Unix(path) => bind_unix(path).map(Self::Unix),
+        }
+    }
+
+    pub(crate) fn address(&self) -> io::Result<Address> {
+        match self {
+            Self::Tcp(socket) => socket.local_addr().map(Address::Tcp),
+            Self::Unix(socket) => Ok(Address::Unix(
+                socket.local_addr()?.as_pathname().unwrap_or(Path::new("")).into(),
+            )),
+        }
+    }
+}
+
+/// Open to every user, as a loopback port is: the folder's mode decides who gets to it.
+fn bind_unix(path: &Path) -> io::Result<UnixListener> {
+    let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if is_socket && UnixStream::connect(path).is_err_and(refused) {
+        std::fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+pub(super) struct Shared {
+    pub door: Door,
+    pub router: Router,
+    pub connections: TaskTracker,
+    pub closing: CancellationToken,
+}
+
+/// The API, on any number of listeners.
+pub(crate) struct Server {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    acceptors: TaskTracker,
+    accepting: CancellationToken,
+}
+
+impl Server {
+    /// It serves on `runtime`, which need not be the engine's.
+    pub(crate) fn new(door: Door, runtime: Handle) -> Result<Self, Error> {
+        let router = Router::new(super::routes())?;
+        let shared = Shared {
+            door,
+            router,
+            connections: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            runtime,
+            acceptors: TaskTracker::new(),
+            accepting: CancellationToken::new(),
+        })
+    }
+
+    pub(crate) fn door(&self) -> &Door {
+        &self.shared.door
+    }
+
+    /// With `ops_only`, the listener serves health and metrics alone, and to anyone.
+    pub(crate) fn listen(&self, listener: Listener, ops_only: bool) -> io::Result<()> {
+        let _runtime = self.runtime.enter();
+        let (shared, accepting) = (self.shared.clone(), self.accepting.clone());
+        match listener {
+            Listener::Tcp(socket) => {
+                // Accepted sockets inherit these, which spares each of them the calls.
+                let options = SockRef::from(&socket);
+                options.set_tcp_nodelay(true)?;
+                options.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_PEER))?;
+                #[cfg(target_os = "linux")]
+                options.set_tcp_user_timeout(Some(DEAD_PEER))?;
+                socket.set_nonblocking(true)?;
+                let socket = tokio::net::TcpListener::from_std(socket)?;
+                self.acceptors.spawn(accepting.run_until_cancelled_owned(async move {
+                    loop {
+                        let accepted = socket
+                            .accept()
+                            .await
+                            .map(|(stream, from)| (tcp_peer(&stream, from), stream));
+                        admit(&shared, accepted, ops_only).await;
+                    }
+                }));
+            }
+            Listener::Unix(socket) => {
+                socket.set_nonblocking(true)?;
+                let socket = tokio::net::UnixListener::from_std(socket)?;
+                self.acceptors.spawn(accepting.run_until_cancelled_owned(async move {
+                    loop {
+                        let accepted =
+                            socket.accept().await.map(|(stream, _)| (Peer::Unix, stream));
+                        admit(&shared, accepted, ops_only).await;
+                    }
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn stop_accepting(&self) {
+        self.accepting.cancel();
+        self.acceptors.close();
+        self.acceptors.wait().await;
+    }
+
+    /// Closes connections at rest, and gives requests in flight until `deadline`.
+    pub(crate) async fn finish(&self, deadline: Duration) {
+        self.shared.closing.cancel();
+        self.shared.connections.close();
+        if tokio::time::timeout(deadline, self.shared.connections.wait()).await.is_err() {
+            tracing::warn!(
+                connections = self.shared.connections.len(),
+                "cut off requests in flight"
+            );
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.accepting.cancel();
+        self.shared.closing.cancel();
+    }
+}
+
+fn tcp_peer(stream: &tokio::net::TcpStream, from: SocketAddr) -> Peer {
+    let ip = from.ip().to_canonical();
+    let is_ours = || stream.local_addr().is_ok_and(|local| local.ip().to_canonical() == ip);
+    if ip.is_loopback() || is_ours() { Peer::Local(ip) } else { Peer::Remote(ip) }
+}
+
+async fn admit<S>(shared: &Arc<Shared>, accepted: io::Result<(Peer, S)>, ops_only: bool)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let (peer, socket) = match accepted {
+        Ok(accepted) => accepted,
+        Err(error) => {
+            tracing::debug!(%error, "cannot accept a connection");
+            // Most likely out of descriptors, which trying again at once would not mend.
+            return tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let excess = shared.connections.len().checked_sub(shared.door.limits.connections);
+    if excess.is_none_or(|excess| excess < SPARE_CONNECTIONS) {
+        let client = Client { peer, ops_only, past_limit: excess.is_some() };
+        shared.connections.spawn(connection::serve(shared.clone(), socket, client));
+    }
+}

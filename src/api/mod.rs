@@ -1,0 +1,118 @@
+//! The HTTP door: it parses, calls the engine and renders, and decides nothing.
+//!
+//! A request goes `listener`, `connection`, `router` (with `guard`), then to its handler.
+
+mod body;
+mod breakers;
+mod call;
+mod config;
+mod connection;
+mod describe;
+mod guard;
+mod listener;
+mod lookup;
+mod ops;
+mod problem;
+mod provider;
+mod quota;
+mod registry;
+mod reply;
+mod router;
+mod services;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use utoipa::OpenApi;
+
+pub(crate) use self::listener::{Address, Listener, SPARE_CONNECTIONS, Server};
+use self::{
+    call::Call,
+    problem::Problem,
+    reply::{Answer, Response},
+    router::{Route, Router},
+};
+use crate::{
+    Engine,
+    files::Files,
+    model::{Error, Secret, lenient::duration},
+    registry::Registry,
+};
+
+/// Every route. Tests hold it to the OpenAPI document, which [`documents`] gives.
+fn routes() -> Vec<Route> {
+    let groups = [
+        provider::routes(),
+        lookup::routes(),
+        services::routes(),
+        breakers::routes(),
+        quota::routes(),
+        config::routes(),
+        registry::routes(),
+        ops::routes(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+fn documents() -> [utoipa::openapi::OpenApi; 8] {
+    [
+        provider::Doc::openapi(),
+        lookup::Doc::openapi(),
+        services::Doc::openapi(),
+        breakers::Doc::openapi(),
+        quota::Doc::openapi(),
+        config::Doc::openapi(),
+        registry::Doc::openapi(),
+        ops::Doc::openapi(),
+    ]
+}
+
+/// The `[limits]` settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub connections: usize,
+    /// Long polls and event streams.
+    pub watchers: usize,
+    /// For a request's head, and again for its body.
+    #[serde(with = "duration")]
+    pub header_timeout: Duration,
+    /// For a kept-alive connection between requests.
+    #[serde(with = "duration")]
+    pub idle_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 50_000,
+            watchers: 20_000,
+            header_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Sets the log filter, which belongs to the process and not to the library.
+pub(crate) type LogControl = Arc<dyn Fn(&str) -> Result<(), Error> + Send + Sync>;
+
+/// What handlers can reach.
+pub(crate) struct Door {
+    pub engine: Engine,
+    /// `None` in connected mode.
+    pub registry: Option<Registry>,
+    pub files: Files,
+    pub dns: Arc<crate::dns::Counts>,
+    pub token: Option<Secret>,
+    pub limits: Limits,
+    pub log_control: Option<LogControl>,
+    pub started: Instant,
+    pub stopping: AtomicBool,
+}

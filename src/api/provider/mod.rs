@@ -1,0 +1,12 @@
+//! The provider routes.
+
+use utoipa::OpenApi;
+
+use super::Route;
+
+#[derive(OpenApi)]
+pub(super) struct Doc;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![]
+}

@@ -1,0 +1,12 @@
+//! The registry routes.
+
+use utoipa::OpenApi;
+
+use super::Route;
+
+#[derive(OpenApi)]
+pub(super) struct Doc;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![]
+}

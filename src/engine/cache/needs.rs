@@ -1,0 +1,80 @@
+//! A set of Discover topics, small enough for one atomic.
+
+use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
+
+use crate::{model::RuleKind, upstream::Topic};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Needs(pub(super) u16);
+
+impl Needs {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const INSTANCES: Self = Self(1);
+    pub(crate) const SERVICES: Self = Self(2);
+    pub(crate) const ALL_RULES: Self = Self::rules(&RuleKind::ALL);
+
+    pub(crate) const fn rules(kinds: &[RuleKind]) -> Self {
+        match kinds {
+            [] => Self::NONE,
+            [first, rest @ ..] => Self(4 << *first as u16 | Self::rules(rest).0),
+        }
+    }
+
+    pub(crate) const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) const fn covers(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub(crate) const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(super) fn topics(self) -> impl Iterator<Item = Topic> {
+        let all =
+            [Topic::Instances, Topic::Services].into_iter().chain(RuleKind::ALL.map(Topic::Rules));
+        all.filter(move |topic| self.covers((*topic).into()))
+    }
+}
+
+impl From<Topic> for Needs {
+    fn from(topic: Topic) -> Self {
+        match topic {
+            Topic::Instances => Self::INSTANCES,
+            Topic::Services => Self::SERVICES,
+            Topic::Rules(kind) => Self::rules(&[kind]),
+        }
+    }
+}
+
+impl BitOr for Needs {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        self.with(other)
+    }
+}
+
+impl BitOrAssign for Needs {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl BitAnd for Needs {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl Sub for Needs {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}

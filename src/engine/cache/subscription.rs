@@ -1,0 +1,147 @@
+//! What is asked of the registry for one service, and when.
+//!
+//! A service in use is polled often. An idle one is polled rarely and is not trusted, so its next
+//! lookup asks again first.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Needs, Options};
+use crate::{model::Error, upstream::Topic};
+
+pub(super) struct Subscription {
+    /// Topics that any caller has needed.
+    pub wanted: Needs,
+    /// Topics that have an answer, however old.
+    pub loaded: Needs,
+    /// Topics answered since the last break in contact.
+    pub in_contact: Needs,
+    /// Topics answered since the service was last idle, and not refused since.
+    current: Needs,
+    /// Topics that wait for the next exchange.
+    pub queued: Needs,
+    pub urgent: bool,
+    revisions: Vec<(Topic, String)>,
+    pub refusal: Option<Error>,
+
+    /// When a topic was last added, and when the service last woke: waits count from these.
+    pub wanted_at: Instant,
+    pub woken_at: Instant,
+    /// When everything wanted was last known to be right.
+    pub confirmed: Instant,
+    pub last_used: Instant,
+    pub idle: bool,
+    /// Whether it was used again after its first answer.
+    reused: bool,
+    pub due: Instant,
+    rules_due: Instant,
+
+    pub held_until: Option<Instant>,
+    /// Whether the copy on disk is behind.
+    pub unsaved: bool,
+    pub on_disk: bool,
+    /// Whether the table counts it as holding nothing.
+    pub vacant: bool,
+}
+
+impl Subscription {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            wanted: Needs::NONE,
+            loaded: Needs::NONE,
+            in_contact: Needs::NONE,
+            current: Needs::NONE,
+            queued: Needs::NONE,
+            urgent: false,
+            revisions: Vec::new(),
+            refusal: None,
+            wanted_at: now,
+            woken_at: now,
+            confirmed: now,
+            last_used: now,
+            idle: true,
+            reused: false,
+            due: now,
+            rules_due: now,
+            held_until: None,
+            unsaved: false,
+            on_disk: false,
+            vacant: false,
+        }
+    }
+
+    pub fn trusted(&self) -> Needs {
+        if self.idle { Needs::NONE } else { self.current & self.in_contact }
+    }
+
+    /// Notes a lookup that found `needs` untrusted, and returns the topics to ask for at once.
+    pub fn want(&mut self, needs: Needs, now: Instant, options: &Options) -> Needs {
+        let mut ask = needs - self.wanted;
+        if !ask.is_empty() {
+            self.wanted |= ask;
+            self.wanted_at = now;
+        }
+        if self.idle {
+            (self.idle, self.woken_at, self.last_used) = (false, now, now);
+            self.reused = !self.loaded.is_empty();
+            self.current = Needs::NONE;
+            self.due = now + jittered(options.poll_interval);
+            self.rules_due = now + jittered(options.rules_interval);
+            ask = self.wanted;
+        }
+        ask
+    }
+
+    /// Moves the schedule on, once `due` has come, and returns the topics to poll.
+    pub fn poll(&mut self, used: bool, now: Instant, options: &Options) -> Needs {
+        if used {
+            self.last_used = now;
+        }
+        // A name that was asked once and means nothing is not worth a second request.
+        let one_off = self.vacant && !self.reused && !used;
+        self.reused |= used;
+        let falls_idle = !self.idle && (one_off || now >= self.last_used + options.idle_after);
+        self.idle |= falls_idle;
+        if self.idle {
+            self.due = now + jittered(options.idle_interval);
+            return if falls_idle || self.vacant { Needs::NONE } else { self.wanted };
+        }
+        self.due = now + jittered(options.poll_interval);
+        if now < self.rules_due {
+            return self.wanted - (Needs::ALL_RULES & self.trusted());
+        }
+        self.rules_due = now + jittered(options.rules_interval);
+        self.wanted
+    }
+
+    pub fn revision(&self, topic: Topic) -> String {
+        let held = self.revisions.iter().find(|(held, _)| *held == topic);
+        held.map(|(_, revision)| revision.clone()).unwrap_or_default()
+    }
+
+    /// `revision` is `None` when the answer was "no change".
+    pub fn answered(&mut self, topic: Topic, revision: Option<String>, now: Instant) {
+        if let Some(revision) = revision {
+            self.revisions.retain(|(held, _)| *held != topic);
+            self.revisions.extend((!revision.is_empty()).then_some((topic, revision)));
+            self.revisions.shrink_to_fit();
+        }
+        self.loaded |= topic.into();
+        self.in_contact |= topic.into();
+        self.current |= topic.into();
+        if (self.current & self.in_contact).covers(self.wanted) {
+            (self.confirmed, self.refusal) = (now, None);
+        }
+    }
+
+    pub fn refused(&mut self, topic: Topic, error: Error) {
+        self.current = self.current - topic.into();
+        self.refusal = Some(error);
+    }
+}
+
+/// Within a tenth either way, so that a fleet's polls drift apart.
+fn jittered(interval: Duration) -> Duration {
+    interval.mul_f64(rand::random_range(0.9..1.1))
+}

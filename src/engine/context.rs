@@ -1,0 +1,83 @@
+//! What the parts of the engine share.
+
+use std::sync::Arc;
+
+use super::{
+    Advertise, Tasks,
+    cache::{self, Cache},
+    identity::{self, Identity},
+    services::Preloads,
+    watch::Watchers,
+};
+use crate::{
+    model::{Error, Location},
+    store::{DataDir, Durability, Folder},
+    upstream::{self, Target, Upstream},
+};
+
+pub(crate) struct Setup {
+    pub standalone: bool,
+    pub naming: Target,
+    pub config: Target,
+    pub cluster: upstream::Options,
+    pub cache: cache::Options,
+    /// `None` keeps everything in memory.
+    pub data_dir: Option<Arc<DataDir>>,
+    pub advertise: Option<Advertise>,
+    pub location: Location,
+    pub max_watchers: usize,
+}
+
+pub(crate) struct Context {
+    /// Whether the registry is in this process.
+    pub standalone: bool,
+    pub upstream: Upstream,
+    pub cache: Arc<Cache>,
+    pub identity: Identity,
+    pub watchers: Watchers,
+    pub tasks: Tasks,
+    pub(super) preloads: Preloads,
+    data_dir: Option<Arc<DataDir>>,
+    folders: parking_lot::Mutex<Vec<Folder>>,
+}
+
+impl Context {
+    pub(super) fn start(setup: Setup) -> Result<Arc<Self>, Error> {
+        let standalone = setup.standalone;
+        let identity = Identity::new(setup.advertise, setup.location)?;
+        let upstream = Upstream::new(setup.naming, setup.config, &setup.cluster)?;
+        let tasks = Tasks::new();
+        // A registry in this process is never out of reach, so its answers need no copy.
+        let folder = setup.data_dir.as_ref().filter(|_| !standalone);
+        let folder = folder.map(|dir| dir.folder("cache", Durability::Lazy));
+        let context = Arc::new(Self {
+            standalone,
+            cache: Cache::start(setup.cache, upstream.discovery.clone(), folder.clone(), &tasks),
+            upstream,
+            identity,
+            watchers: Watchers::new(setup.max_watchers, tasks.stopped().child_token()),
+            tasks,
+            preloads: Preloads::default(),
+            data_dir: setup.data_dir,
+            folders: parking_lot::Mutex::new(Vec::from_iter(folder)),
+        });
+        context.tasks.spawn(identity::report_forever(context.clone()));
+        Ok(context)
+    }
+
+    /// A folder of the data directory, if there is one. Its troubles show in the status.
+    pub(super) fn folder(&self, name: &'static str, durability: Durability) -> Option<Folder> {
+        let folder = self.data_dir.as_ref()?.folder(name, durability);
+        self.folders.lock().push(folder.clone());
+        Some(folder)
+    }
+
+    pub(crate) fn disk_troubles(&self) -> Vec<String> {
+        self.folders.lock().iter().flat_map(Folder::troubles).collect()
+    }
+
+    /// Lets another agent have the data directory, though clones of the engine may live on.
+    pub(super) fn unlock(&self) {
+        self.data_dir.iter().for_each(|dir| dir.unlock());
+    }
+}

@@ -1,0 +1,112 @@
+//! The SDK: cache, registrations, lookups, quotas and config files. It owns the state and the tasks.
+
+pub(crate) mod breakers;
+pub(crate) mod cache;
+pub(crate) mod config;
+mod context;
+mod identity;
+pub(crate) mod lookup;
+pub(crate) mod provider;
+pub(crate) mod quota;
+mod services;
+mod tasks;
+pub(crate) mod watch;
+
+use std::{fmt, sync::Arc};
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::{
+    context::{Context, Setup},
+    identity::Advertise,
+    tasks::Tasks,
+};
+pub use self::{
+    services::{ServiceFilter, Services},
+    watch::Watch,
+};
+use crate::model::Error;
+
+/// The options of each part of the engine.
+pub(crate) struct Parts {
+    pub lookup: lookup::Setup,
+    pub breakers: breakers::Options,
+    pub quota: quota::Options,
+    pub provider: provider::Setup,
+    pub config: config::Setup,
+}
+
+/// A Polaris SDK: registration, lookup, quotas and config files.
+///
+/// Clones share one cache and one set of connections. It runs on the tokio runtime that started it,
+/// until [`Engine::shutdown`] or until the last clone is dropped.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub context: Arc<Context>,
+    pub lookup: lookup::Lookup,
+    pub breakers: breakers::Breakers,
+    pub quotas: quota::Quotas,
+    pub provider: provider::Provider,
+    pub configs: config::Configs,
+    /// Stops what was started for this engine's sake, such as an embedded registry.
+    last_step: tokio::sync::Mutex<Option<BoxFuture<'static, ()>>>,
+    _stop_on_drop: tokio_util::sync::DropGuard,
+}
+
+impl Engine {
+    pub(crate) async fn assemble(
+        setup: Setup,
+        parts: Parts,
+        last_step: BoxFuture<'static, ()>,
+    ) -> Result<Self, Error> {
+        let context = Context::start(setup)?;
+        let stop_on_drop = context.tasks.stopped().drop_guard();
+        Ok(Self(Arc::new(Inner {
+            lookup: lookup::Lookup::new(&context, parts.lookup)?,
+            breakers: breakers::Breakers::start(&context, parts.breakers),
+            quotas: quota::Quotas::start(&context, parts.quota),
+            provider: provider::Provider::start(&context, parts.provider).await?,
+            configs: config::Configs::start(&context, parts.config).await?,
+            context,
+            last_step: tokio::sync::Mutex::new(Some(last_step)),
+            _stop_on_drop: stop_on_drop,
+        })))
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// Makes every write that the registry has acknowledged show in the next lookup.
+    pub(crate) async fn catch_up(&self) {
+        tokio::join!(self.context().cache.catch_up(|_| true), self.0.configs.catch_up());
+    }
+
+    /// Ends watches and holds, which is no app's death. Lookups go on.
+    pub(crate) fn end_watches(&self) {
+        self.context().watchers.end();
+    }
+
+    /// Withdraws registrations if the settings say so, ends watches, saves state and stops every
+    /// task. Other clones then answer from what is cached, and no longer follow the registry.
+    pub async fn shutdown(&self) {
+        let mut last_step = self.0.last_step.lock().await;
+        let Some(last_step) = last_step.take() else { return };
+        self.0.provider.withdraw().await;
+        self.end_watches();
+        self.context().tasks.stop().await;
+        self.0.provider.flush().await;
+        self.0.configs.flush().await;
+        self.context().cache.close().await;
+        last_step.await;
+        self.context().unlock();
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("standalone", &self.context().standalone).finish()
+    }
+}

@@ -1,0 +1,47 @@
+//! The `[cluster]` settings.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Secret, lenient};
+
+/// How to talk to a Polaris cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Options {
+    /// A Polaris user token.
+    pub token: Option<Secret>,
+    /// A file that holds the token.
+    pub token_file: Option<PathBuf>,
+    #[serde(with = "lenient::duration")]
+    pub connect_timeout: Duration,
+    /// How long a node may leave a request unanswered before the next node is tried.
+    #[serde(with = "lenient::duration")]
+    pub timeout: Duration,
+    pub tls: Option<Tls>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            token: None,
+            token_file: None,
+            connect_timeout: Duration::from_secs(1),
+            timeout: Duration::from_secs(3),
+            tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// The authorities to trust, as PEM.
+    pub ca_file: PathBuf,
+    /// With `key_file`, the client's own certificate.
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// The name in the server's certificate, if it is not the host that is dialled.
+    pub server_name: Option<String>,
+}

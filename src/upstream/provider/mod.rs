@@ -1,0 +1,1 @@
+//! Registering, beating and deregistering.

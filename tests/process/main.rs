@@ -1,0 +1,8 @@
+//! Tests of the real binary: signals, crashes, locks and the command line.
+
+mod cli;
+mod config;
+mod lifecycle;
+mod provider;
+mod registry;
+mod support;
