@@ -1,31 +1,46 @@
 //! Call results and circuit breakers.
 
-use std::sync::Arc;
+mod calls;
+mod supervise;
+#[cfg(test)]
+mod tests;
 
-use arc_swap::{ArcSwapOption, Guard};
-
-use super::{Context, cache::Service};
-use crate::{
-    model::{Error, Request},
-    policy::breaker::Ejections,
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Instant,
 };
 
-pub(crate) mod public {}
+use arc_swap::{ArcSwapOption, Guard};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
 
-/// The `[breaker]` settings.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Options {}
+use super::{Context, Tasks, cache::Service};
+pub(crate) use crate::policy::breaker::Options;
+use crate::{
+    model::{Error, ErrorCode, Request, ServiceKey},
+    policy::breaker::{Board, BreakerState, Ejections, Law, Resource, Rule, Subject},
+};
 
-impl Options {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
-    }
+pub(crate) mod public {
+    pub use super::calls::{BreakerCheck, CallResult};
+    pub use crate::policy::breaker::{BreakerState, Fallback};
 }
 
+/// Fault-detection probes in flight, over all services.
+const MOST_PROBES: usize = 128;
+
+/// The breakers of one service.
 #[derive(Default)]
 pub(crate) struct State {
+    board: Mutex<Board>,
     ejections: ArcSwapOption<Ejections>,
+    /// Whether a breaker of the service or of a method is open. If not, picks skip the board.
+    refusing: AtomicBool,
+    /// Tells the supervisor that its deadlines may have moved.
+    changed: Notify,
 }
 
 impl State {
@@ -33,18 +48,110 @@ impl State {
     pub(crate) fn ejections(&self) -> Guard<Option<Arc<Ejections>>> {
         self.ejections.load()
     }
+
+    /// Every breaker that is not closed.
+    pub(crate) fn tripped(&self) -> Vec<(Resource, BreakerState)> {
+        self.board
+            .lock()
+            .all_tripped(now())
+            .map(|(resource, state)| (resource.clone(), state))
+            .collect()
+    }
 }
 
-pub(crate) struct Breakers {}
+#[derive(Clone)]
+pub(crate) struct Breakers(Arc<Shared>);
+
+struct Shared {
+    options: Options,
+    default_rule: Option<Arc<Rule>>,
+    count: AtomicUsize,
+    probes: Semaphore,
+    tasks: Tasks,
+}
 
 impl Breakers {
-    pub(super) fn start(_: &Arc<Context>, _: Options) -> Self {
-        Self {}
+    pub(super) fn start(context: &Context, options: Options) -> Self {
+        Self(Arc::new(Shared {
+            default_rule: Rule::default_for(&options),
+            options,
+            count: AtomicUsize::new(0),
+            probes: Semaphore::new(MOST_PROBES),
+            tasks: context.tasks.clone(),
+        }))
     }
 
     /// Fails with `circuit_open` if the service's or the method's breaker is open for `request`.
-    /// It takes no trial slot, and is one atomic load while all are closed.
-    pub(super) fn refuse_if_open(&self, _: &Service, _: &Request) -> Result<(), Error> {
-        Ok(())
+    /// It takes no trial slot, and is one atomic load while none is open.
+    pub(super) fn refuse_if_open(&self, service: &Service, request: &Request) -> Result<(), Error> {
+        if !service.breakers.refusing.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        self.with_board(service, |board, law| {
+            for resource in resources(request, None) {
+                if let Some((BreakerState::Open, rule)) = board.tripped(law, &resource, now()) {
+                    let detail =
+                        format!("the breaker of rule {:?} is open for {}", rule.name, service.key);
+                    return Err(Error::new(ErrorCode::CircuitOpen, detail));
+                }
+            }
+            Ok(())
+        })
     }
+
+    /// Gives `work` the service's board and rules, and keeps the count of all breakers true.
+    fn with_board<T>(&self, service: &Service, work: impl FnOnce(&mut Board, Law) -> T) -> T {
+        let rules = service.breaker_rules.load();
+        let law = Law {
+            callee: &service.key,
+            rules: rules.as_deref().map(|rules| &**rules),
+            default_rule: self.0.default_rule.as_ref(),
+        };
+        let mut board = service.breakers.board.lock();
+        let before = board.len();
+        let done = work(&mut board, law);
+        self.0.count.fetch_add(board.len(), Ordering::Relaxed);
+        self.0.count.fetch_sub(before, Ordering::Relaxed);
+        done
+    }
+}
+
+/// Shows the board's states to lookups, and wakes the service's watchers if instances are affected.
+fn show(service: &Service, board: &Board, now: Instant) {
+    let refuses = |(resource, state): (&Resource, _)| {
+        state == BreakerState::Open && !matches!(resource.subject, Subject::Instance(_))
+    };
+    service.breakers.refusing.store(board.all_tripped(now).any(refuses), Ordering::Release);
+    let ejections = Some(board.ejections(now)).filter(|ejections| !ejections.0.is_empty());
+    if service.breakers.ejections().as_deref() != ejections.as_ref() {
+        let out = ejections
+            .iter()
+            .flat_map(|it| it.0.values())
+            .filter(|it| **it == BreakerState::Open)
+            .count();
+        tracing::info!(service = %service.key, open = out, "instance breakers changed");
+        service.breakers.ejections.store(ejections.map(Arc::new));
+        service.publish();
+    }
+}
+
+/// What a request names: the service, then its method, then an instance.
+fn resources(request: &Request, address: Option<&str>) -> Vec<Resource> {
+    let caller = ServiceKey::new(
+        request.caller_namespace.as_deref().unwrap_or_default(),
+        request.caller_service.as_deref().unwrap_or_default(),
+    );
+    let method =
+        request.api_name().filter(|name| !name.is_empty()).map(|name| Subject::Method(name.into()));
+    let subjects =
+        [Some(Subject::Service), method, address.map(|address| Subject::Instance(address.into()))];
+    subjects
+        .into_iter()
+        .flatten()
+        .map(|subject| Resource { caller: caller.clone(), subject })
+        .collect()
+}
+
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
 }

@@ -1,32 +1,21 @@
 //! Circuit breakers.
+//!
+//! A breaker belongs to a caller and one subject of the callee: the whole service, a method or an
+//! instance. One rule governs it, and a changed rule starts it closed. An instance that is open for
+//! any caller leaves the lists of all.
 
+mod board;
+mod circuit;
+mod detectors;
+mod document;
 mod ejections;
+mod options;
+mod rules;
 
+pub(crate) use board::{Board, Law, Resource, Subject};
+pub(crate) use detectors::{Check, Detector, Detectors};
 pub use ejections::BreakerState;
 pub(crate) use ejections::Ejections;
-use serde_json::Value;
-
-use super::Compile;
-use crate::model::{RuleKind, Skipped};
-
-#[derive(Default)]
-pub(crate) struct BreakerRules;
-
-impl Compile for BreakerRules {
-    const KIND: RuleKind = RuleKind::CircuitBreaker;
-
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Detectors;
-
-impl Compile for Detectors {
-    const KIND: RuleKind = RuleKind::FaultDetector;
-
-    fn compile(_: &Value, _: &mut Vec<Skipped>) -> Self {
-        Self
-    }
-}
+pub(crate) use options::Options;
+pub use rules::Fallback;
+pub(crate) use rules::{BreakerRules, Outcome, Rule};

@@ -1,0 +1,234 @@
+//! All the breakers of one service.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    BreakerRules, BreakerState, Detector, Detectors, Ejections, Outcome, Rule, circuit::Circuit,
+};
+use crate::model::ServiceKey;
+
+/// A breaker without reports for this long is forgotten, unless it is open.
+const FORGET_AFTER: Duration = Duration::from_secs(600);
+
+/// What a breaker belongs to, beside the callee.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Resource {
+    /// Empty where the caller is not named.
+    pub caller: ServiceKey,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    Service,
+    Method(String),
+    /// By address.
+    Instance(String),
+}
+
+/// The rules in force for one callee.
+#[derive(Clone, Copy)]
+pub(crate) struct Law<'a> {
+    pub callee: &'a ServiceKey,
+    pub rules: Option<&'a BreakerRules>,
+    pub default_rule: Option<&'a Arc<Rule>>,
+}
+
+impl<'a> Law<'a> {
+    fn governing(self, resource: &Resource) -> Option<&'a Arc<Rule>> {
+        let by_default = || {
+            let replaced = self.rules.is_some_and(|rules| rules.replace_default(&resource.caller));
+            self.default_rule
+                .filter(|_| matches!(resource.subject, Subject::Instance(_)) && !replaced)
+        };
+        self.rules.and_then(|rules| rules.governing(self.callee, resource)).or_else(by_default)
+    }
+}
+
+pub(crate) struct DueProbe {
+    pub resource: Resource,
+    pub detector: Arc<Detector>,
+    pub address: String,
+}
+
+struct Entry {
+    circuit: Circuit,
+    reported: Instant,
+    /// The instances named in results, if the rule wants them probed.
+    targets: HashSet<String>,
+    /// When each protocol's probes last went out.
+    probed: [Instant; 3],
+}
+
+#[derive(Default)]
+pub(crate) struct Board {
+    entries: HashMap<Resource, Entry>,
+}
+
+impl Board {
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Counts a caller's result, and says whether that changed a state or what is to be probed;
+    /// `None` if it needs a new breaker and there is no room.
+    /// `listed` is the address of the instance, if the registry lists it.
+    pub(crate) fn report(
+        &mut self,
+        law: Law,
+        resource: Resource,
+        outcome: &Outcome,
+        listed: Option<&str>,
+        has_room: bool,
+        now: Instant,
+    ) -> Option<bool> {
+        let Some(rule) = law.governing(&resource) else { return Some(false) };
+        if !has_room && !self.entries.contains_key(&resource) {
+            return None;
+        }
+        let subject = resource.subject.clone();
+        let entry = self.entries.entry(resource).or_insert_with(|| Entry {
+            circuit: Circuit::new(rule.clone()),
+            reported: now,
+            targets: HashSet::default(),
+            probed: [now; 3],
+        });
+        let before = entry.circuit.state(now);
+        if entry.circuit.rule.revision != rule.revision {
+            entry.circuit = Circuit::new(rule.clone());
+        }
+        entry.reported = now;
+        entry.circuit.record(&subject, outcome, now);
+        let first_target = listed.filter(|_| rule.probed).is_some_and(|address| {
+            entry.targets.insert(address.into()) && entry.targets.len() == 1
+        });
+        Some(first_target || entry.circuit.state(now) != before)
+    }
+
+    /// Counts a probe's result, which keeps no breaker from being forgotten, and says whether that
+    /// changed its state.
+    pub(crate) fn report_probe(
+        &mut self,
+        resource: &Resource,
+        outcome: &Outcome,
+        now: Instant,
+    ) -> bool {
+        let Some(Entry { circuit, .. }) = self.entries.get_mut(resource) else { return false };
+        let before = circuit.state(now);
+        circuit.record(&resource.subject, outcome, now);
+        circuit.state(now) != before
+    }
+
+    /// The state of a breaker that is not closed, and its rule.
+    pub(crate) fn tripped(
+        &self,
+        law: Law,
+        resource: &Resource,
+        now: Instant,
+    ) -> Option<(BreakerState, Arc<Rule>)> {
+        let circuit = &self.entries.get(resource)?.circuit;
+        let in_force =
+            law.governing(resource).is_some_and(|rule| rule.revision == circuit.rule.revision);
+        let state = circuit.state(now);
+        (in_force && state != BreakerState::Closed).then(|| (state, circuit.rule.clone()))
+    }
+
+    /// Whether a call may pass all of `resources`, taking their trial slots if so; and the breaker
+    /// that refuses it or has it on trial.
+    pub(crate) fn admit(
+        &mut self,
+        law: Law,
+        resources: &[Resource],
+        now: Instant,
+    ) -> (bool, Option<(BreakerState, Arc<Rule>)>) {
+        let tripped: Vec<_> =
+            resources.iter().filter_map(|it| Some((it, self.tripped(law, it, now)?))).collect();
+        for (resource, breaker) in &tripped {
+            if self.entries.get_mut(*resource).is_some_and(|entry| !entry.circuit.has_room(now)) {
+                return (false, Some(breaker.clone()));
+            }
+        }
+        for (resource, _) in &tripped {
+            self.entries
+                .get_mut(*resource)
+                .into_iter()
+                .for_each(|entry| entry.circuit.take_trial(now));
+        }
+        (true, tripped.into_iter().next().map(|(_, breaker)| breaker))
+    }
+
+    /// Drops the breakers whose rule has changed or that nobody uses, and targets that have left.
+    pub(crate) fn tidy(&mut self, law: Law, is_listed: impl Fn(&str) -> bool, now: Instant) {
+        let in_use = self.entries.values().any(|entry| now < entry.reported + FORGET_AFTER);
+        self.entries.retain(|resource, entry| {
+            entry.targets.retain(|address| is_listed(address));
+            let state = entry.circuit.state(now);
+            let in_force = law
+                .governing(resource)
+                .is_some_and(|it| it.revision == entry.circuit.rule.revision);
+            // An ejected instance gets no calls, so only its probes can speak for it.
+            let on_probation = in_use && state != BreakerState::Closed && !entry.targets.is_empty();
+            let sleeps = state == BreakerState::Open && entry.targets.is_empty();
+            in_force && (now < entry.reported + FORGET_AFTER || on_probation || sleeps)
+        });
+    }
+
+    /// The probes to send now, and when the next are due.
+    pub(crate) fn due_probes(
+        &mut self,
+        callee: &ServiceKey,
+        detectors: &Detectors,
+        now: Instant,
+    ) -> (Vec<DueProbe>, Option<Instant>) {
+        let (mut due, mut next) = (Vec::new(), None::<Instant>);
+        for (resource, entry) in
+            self.entries.iter_mut().filter(|(_, entry)| !entry.targets.is_empty())
+        {
+            for detector in detectors.fitting(callee, &resource.subject) {
+                let Some(probed) = entry.probed.get_mut(detector.protocol) else { continue };
+                if now >= *probed + detector.interval {
+                    *probed = now;
+                    due.extend(entry.targets.iter().map(|address| DueProbe {
+                        resource: resource.clone(),
+                        detector: detector.clone(),
+                        address: address.clone(),
+                    }));
+                }
+                let then = *probed + detector.interval;
+                next = Some(next.map_or(then, |next| next.min(then)));
+            }
+        }
+        (due, next)
+    }
+
+    /// When a state next changes by time alone.
+    pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
+        self.entries.values().filter_map(|entry| entry.circuit.deadline(now)).min()
+    }
+
+    /// Every breaker that is not closed.
+    pub(crate) fn all_tripped(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (&Resource, BreakerState)> {
+        let states =
+            self.entries.iter().map(move |(resource, entry)| (resource, entry.circuit.state(now)));
+        states.filter(|(_, state)| *state != BreakerState::Closed)
+    }
+
+    pub(crate) fn ejections(&self, now: Instant) -> Ejections {
+        let mut ejections = Ejections::default();
+        for (resource, state) in self.all_tripped(now) {
+            if let Subject::Instance(address) = &resource.subject {
+                let worst = ejections.0.entry(address.clone()).or_default();
+                *worst = state.max(*worst);
+            }
+        }
+        ejections
+    }
+}

@@ -1,0 +1,146 @@
+//! One breaker: closed, open for the sleep window whatever is reported, then half-open on trial.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{BreakerState, Outcome, Rule, Subject, rules::Trigger};
+
+/// A rate's interval is counted in this many slices.
+const SLICES: u32 = 20;
+/// A trial that is never reported frees its slot after the sleep window, kept within these.
+const TRIAL_PATIENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+pub(super) struct Circuit {
+    pub rule: Arc<Rule>,
+    phase: Phase,
+}
+
+enum Phase {
+    /// With a count for each trigger of each block, in their order.
+    Closed(Vec<Count>),
+    Open {
+        until: Instant,
+    },
+    HalfOpen {
+        successes: u32,
+        trials: u32,
+        last_trial: Instant,
+    },
+}
+
+#[derive(Default)]
+struct Count {
+    run: u32,
+    slices: VecDeque<Slice>,
+}
+
+struct Slice {
+    start: Instant,
+    calls: u64,
+    failures: u64,
+}
+
+impl Circuit {
+    pub fn new(rule: Arc<Rule>) -> Self {
+        Self { rule, phase: Phase::Closed(Vec::new()) }
+    }
+
+    pub fn state(&self, now: Instant) -> BreakerState {
+        match self.phase {
+            Phase::Closed(_) => BreakerState::Closed,
+            Phase::Open { until } if now < until => BreakerState::Open,
+            _ => BreakerState::HalfOpen,
+        }
+    }
+
+    /// When its state changes by time alone.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        match self.phase {
+            Phase::Open { until } if now < until => Some(until),
+            _ => None,
+        }
+    }
+
+    pub fn has_room(&mut self, now: Instant) -> bool {
+        self.advance(now);
+        match self.phase {
+            Phase::Closed(_) => true,
+            Phase::Open { .. } => false,
+            Phase::HalfOpen { trials, .. } => trials < self.rule.successes_to_close,
+        }
+    }
+
+    pub fn take_trial(&mut self, now: Instant) {
+        if let Phase::HalfOpen { trials, last_trial, .. } = &mut self.phase {
+            (*trials, *last_trial) = (*trials + 1, now);
+        }
+    }
+
+    pub fn record(&mut self, subject: &Subject, outcome: &Outcome, now: Instant) {
+        self.advance(now);
+        let verdicts =
+            self.rule.blocks.iter().map(|block| (block, block.is_failure(subject, outcome)));
+        let opens = match &mut self.phase {
+            Phase::Open { .. } => false,
+            Phase::Closed(counts) => {
+                let triggers = verdicts
+                    .flat_map(|(block, failed)| block.triggers.iter().map(move |it| (it, failed)));
+                counts.resize_with(triggers.clone().count(), Count::default);
+                triggers.zip(counts).any(|((trigger, failed), count)| {
+                    failed.is_some_and(|failed| count.trips(*trigger, failed, now))
+                })
+            }
+            Phase::HalfOpen { successes, .. } => {
+                let failed = verdicts.filter_map(|(_, failed)| failed).max();
+                *successes += u32::from(failed == Some(false));
+                if *successes >= self.rule.successes_to_close {
+                    self.phase = Phase::Closed(Vec::new());
+                }
+                failed == Some(true)
+            }
+        };
+        if opens {
+            self.phase = Phase::Open { until: now + self.rule.sleep_window };
+        }
+    }
+
+    fn advance(&mut self, now: Instant) {
+        let patience = self.rule.sleep_window.clamp(TRIAL_PATIENCE.0, TRIAL_PATIENCE.1);
+        match &mut self.phase {
+            Phase::Open { until } if now >= *until => {
+                self.phase = Phase::HalfOpen { successes: 0, trials: 0, last_trial: now };
+            }
+            Phase::HalfOpen { successes, trials, last_trial } if now >= *last_trial + patience => {
+                *trials = (*trials).min(*successes);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Count {
+    /// Counts a call, and says whether that opens the breaker.
+    fn trips(&mut self, trigger: Trigger, failed: bool, now: Instant) -> bool {
+        let (percent, interval, minimum) = match trigger {
+            Trigger::Run(length) => {
+                self.run = if failed { self.run + 1 } else { 0 };
+                return self.run >= length;
+            }
+            Trigger::Rate { percent, interval, minimum } => (percent, interval, minimum),
+        };
+        self.slices.retain(|slice| now < slice.start + interval);
+        match self.slices.back_mut().filter(|slice| now < slice.start + interval / SLICES) {
+            Some(slice) => {
+                (slice.calls, slice.failures) =
+                    (slice.calls + 1, slice.failures + u64::from(failed))
+            }
+            None => self.slices.push_back(Slice { start: now, calls: 1, failures: failed.into() }),
+        }
+        let calls: u64 = self.slices.iter().map(|slice| slice.calls).sum();
+        let failures: u64 = self.slices.iter().map(|slice| slice.failures).sum();
+        calls >= minimum.into() && failures * 100 >= u64::from(percent) * calls
+    }
+}
