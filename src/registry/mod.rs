@@ -3,6 +3,7 @@
 //! Every kind of entry is a `record` in one `table`. A write is a `txn` that the one `writer`
 //! commits to the `store` and then publishes in the `state` that `grpc` and `admin` read.
 
+mod admin;
 mod auth;
 mod clients;
 mod config;
@@ -12,6 +13,7 @@ mod hints;
 mod history;
 mod key;
 mod limiter;
+mod manifest;
 mod naming;
 mod options;
 mod record;
@@ -30,12 +32,18 @@ use serde::Serialize;
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 use utoipa::ToSchema;
 
-pub(crate) use self::options::{Options, Setup};
+pub(crate) use self::{
+    admin::{Admin, Filter, Page},
+    config::FileName,
+    history::Event,
+    key::Kind,
+    manifest::{Applied, Mode},
+    options::{Options, Setup},
+};
 use self::{
     auth::{Principal, TokenHash},
     grpc::{Listeners, Server},
-    history::Event,
-    key::{Key, Kind},
+    key::Key,
     state::State,
     store::Store,
     writer::Writer,
@@ -137,14 +145,23 @@ impl Registry {
             own.set_ip(setup.advertise);
         }
         let who = Principal::unrestricted(Principal::REGISTRY);
-        let written = self.state.write(&who, move |txn| naming::bootstrap(txn, own)).await;
-        match written {
-            // A full disk is no reason to withhold what the store has. The writer has logged it.
-            Err(error) if error.code() == ErrorCode::Unavailable && self.status().entries > 0 => {
-                Ok(())
+        let written = async {
+            self.state.write(&who, move |txn| naming::bootstrap(txn, own)).await?;
+            match setup.seed.clone() {
+                Some(path) => Admin::new(self.state.clone(), who).seed(path).await,
+                None => Ok(()),
             }
-            other => other,
+        };
+        match (written.await, self.status()) {
+            // A full disk is no reason to withhold what the store has. The writer has logged it.
+            (Err(_), Status { store_error: Some(_), entries: 1.., .. }) => Ok(()),
+            (result, _) => result,
         }
+    }
+
+    /// The operator's calls, for the holder of `token`.
+    pub(crate) fn admin(&self, token: &str) -> Result<Admin, Error> {
+        Ok(Admin::new(self.state.clone(), self.state.authenticate(&[token])?))
     }
 
     /// Where it listens, with the ports that it got.

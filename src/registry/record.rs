@@ -9,7 +9,7 @@ use super::{
     auth::{Group, Scope, Strategy, User},
     config::{File, Release, Template},
     key::{Key, Kind},
-    naming::{Instance, Namespace, Service},
+    naming::{Instance, Namespace, Origin, Service},
     rules::Document,
 };
 
@@ -129,6 +129,18 @@ impl Record {
     /// False for the marker that a deleted config file leaves.
     pub(super) fn is_live(&self) -> bool {
         !matches!(self, Self::File(file) if file.deleted.is_some())
+    }
+
+    /// Whether it is what a manifest states, and not what came about by use.
+    pub(super) fn is_declared(&self) -> bool {
+        match self {
+            Self::Namespace(namespace) => namespace.origin == Origin::Manifest,
+            Self::Service(service) => service.origin == Origin::Manifest,
+            Self::Instance(instance) => instance.origin == Origin::Manifest,
+            Self::File(file) => file.content.is_some(),
+            Self::Release(_) | Self::Counter(_) => false,
+            _ => true,
+        }
     }
 
     /// Its fields as users know them. A user's include the token's hash.

@@ -1,12 +1,58 @@
-//! The registry routes.
+//! The embedded registry's routes, under `/v1/registry`.
 
+mod entries;
+mod manifest;
+mod releases;
+
+use http::Method;
 use utoipa::OpenApi;
 
-use super::Route;
+use super::{Call, Route};
+use crate::{
+    model::{Error, ErrorCode},
+    registry::Admin,
+};
+
+const LARGEST_MANIFEST: usize = 16 << 20;
 
 #[derive(OpenApi)]
+#[openapi(paths(
+    manifest::apply,
+    manifest::export,
+    entries::list,
+    entries::delete,
+    entries::delete_instance,
+    entries::patch_instance,
+    entries::history,
+    releases::rollback,
+    releases::promote,
+    releases::abort,
+))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![]
+    vec![
+        Route::new(Method::POST, "/v1/registry/apply", manifest::apply)
+            .body_limit(LARGEST_MANIFEST),
+        Route::new(Method::GET, "/v1/registry/export", manifest::export),
+        Route::new(Method::GET, "/v1/registry/history", entries::history),
+        Route::new(Method::GET, "/v1/registry/{kind}", entries::list),
+        Route::new(Method::DELETE, "/v1/registry/{kind}/{*id}", entries::delete),
+        Route::new(Method::PATCH, "/v1/registry/instances/{*id}", entries::patch_instance),
+        Route::new(Method::DELETE, "/v1/registry/instances/{*id}", entries::delete_instance),
+        Route::new(Method::POST, "/v1/registry/releases/rollback", releases::rollback),
+        Route::new(Method::POST, "/v1/registry/releases/promote", releases::promote),
+        Route::new(Method::POST, "/v1/registry/releases/abort", releases::abort),
+    ]
+}
+
+/// The registry, as the user whose token is in `X-Polaris-Token`.
+fn admin(call: &Call) -> Result<Admin, Error> {
+    let registry = call.door().registry.as_ref().ok_or_else(|| {
+        let detail =
+            "this agent has an `upstream`, and so no embedded registry: use Polaris's console";
+        Error::new(ErrorCode::NotFound, detail)
+    })?;
+    let token = call.headers.get("x-polaris-token").map_or(&[][..], |token| token.as_bytes());
+    registry.admin(&String::from_utf8_lossy(token))
 }

@@ -5,6 +5,9 @@
 //! - What a server sets (ids, revisions, times) is dropped, so a rule read from one applies as it is.
 //! - A rule that cannot be placed is refused. One that would have no effect draws a warning.
 
+use std::{collections::BTreeSet, sync::Arc};
+
+use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
 use super::{Document, Served, items, selected, text};
@@ -28,6 +31,20 @@ use crate::{
 
 const SET_BY_SERVER: [&str; 8] =
     ["id", "revision", "ctime", "mtime", "etime", "editable", "deleteable", "service_token"];
+
+/// The message that entries of `kind` are.
+pub(in crate::registry) fn descriptor(kind: Kind) -> MessageDescriptor {
+    match kind {
+        Kind::Routing => wire::descriptor::<v1::RouteRule>(),
+        Kind::RateLimits => wire::descriptor::<v1::Rule>(),
+        Kind::CircuitBreakers => wire::descriptor::<v1::CircuitBreakerRule>(),
+        Kind::FaultDetectors => wire::descriptor::<v1::FaultDetectRule>(),
+        Kind::Lanes => wire::descriptor::<v1::LaneGroup>(),
+        Kind::Lossless => wire::descriptor::<v1::LosslessRule>(),
+        Kind::BlockAllowLists => wire::descriptor::<v1::BlockAllowListRule>(),
+        _ => wire::descriptor::<v1::ServiceContract>(),
+    }
+}
 
 /// One spelling for all that mean the same.
 fn canonical<M: prost::Name + Default>(json: Value) -> Result<Value, Error> {
@@ -236,7 +253,7 @@ pub(in crate::registry) fn date_lanes(group: &mut Document, before: Option<&Docu
 fn skipped_by_agents(document: &Document) -> Result<Vec<String>, Error> {
     let mut skipped = Vec::new();
     let Some(kind) = document.served_as else { return Ok(Vec::new()) };
-    let rule = std::sync::Arc::new(document.clone());
+    let rule = Arc::new(document.clone());
     for owner in document.owners.iter().take(16) {
         let reply = Served::new(kind, owner.clone(), vec![rule.clone()]).message()?;
         let rules = &wire::rule_document(kind, &reply);
@@ -251,8 +268,7 @@ fn skipped_by_agents(document: &Document) -> Result<Vec<String>, Error> {
             RuleKind::BlockAllowLists => _ = Lists::compile(rules, &mut skipped),
         }
     }
-    let reasons: std::collections::BTreeSet<_> =
-        skipped.into_iter().map(|rule| rule.reason).collect();
+    let reasons: BTreeSet<_> = skipped.into_iter().map(|rule| rule.reason).collect();
     Ok(reasons.into_iter().map(|reason| format!("agents will skip it: {reason}")).collect())
 }
 

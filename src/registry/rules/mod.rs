@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(super) use self::{
-    console::{contract, date_lanes, read},
+    console::{contract, date_lanes, descriptor, read},
     served::Served,
 };
 use super::key::Key;

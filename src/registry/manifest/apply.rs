@@ -1,0 +1,304 @@
+//! Making the registry hold what a manifest lists.
+
+use foldhash::HashSet;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    AliasEntry, FileEntry, InstanceEntry, NamespaceEntry, Parsed, ServiceEntry, Texts, at,
+    prune::prune,
+};
+use crate::{
+    model::{Error, ErrorCode, Location, Metadata, ServiceKey, check_name},
+    registry::{
+        auth::{Principal, User},
+        config::{File, FileName, Gray, Step, Template},
+        history::Summary,
+        key::{Key, Kind},
+        naming::{
+            self, AliasType, Instance, Namespace, Origin, Service, check_length, check_metadata,
+        },
+        record::Record,
+        rules::{self, Document},
+        txn::{Change, Txn},
+    },
+};
+
+/// What happens to the entries that exist already.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// They stay as they are.
+    Seed,
+    /// Those that the manifest lists are replaced.
+    Upsert,
+    /// As `Upsert`, and those that it does not list are deleted.
+    Prune,
+}
+
+/// What a manifest changed, or on a dry run would change.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Applied {
+    pub dry_run: bool,
+    pub changes: Vec<Summary>,
+    /// How many of its entries were there already.
+    pub unchanged: usize,
+    pub warnings: Vec<String>,
+}
+
+impl Parsed {
+    pub(in crate::registry) fn apply(self, txn: &mut Txn, mode: Mode) -> Result<Applied, Error> {
+        const BLANK: &str = "the manifest is empty (curl -d drops line breaks: use --data-binary)";
+        let Self { manifest, documents, mut warnings, blank } = self;
+        if blank && mode == Mode::Prune {
+            return Err(Error::invalid(format!("{BLANK}; to prune everything, send `version: 1`")));
+        }
+        warnings.extend(blank.then(|| BLANK.into()));
+        let mut run = Run { txn, mode, listed: HashSet::default(), warnings };
+        each("namespaces", manifest.namespaces, |entry| run.namespace(entry))?;
+        for (index, entry) in manifest.services.into_iter().enumerate() {
+            run.service(&format!("services[{index}]"), entry)?;
+        }
+        for (place, document) in documents {
+            run.document(document).map_err(at(place))?;
+        }
+        each("templates", manifest.templates, |template| {
+            check_length("name", &template.name, 1, 128)?;
+            run.put(template)
+        })?;
+        each("config_files", manifest.config_files, |entry| run.file(entry))?;
+        each("users", manifest.users, |user| run.user(user))?;
+        each("groups", manifest.groups, |group| {
+            check_name("name", &group.name, 64)?;
+            run.put(group)
+        })?;
+        each("strategies", manifest.strategies, |strategy| {
+            check_name("name", &strategy.name, 64).and(strategy.write.check())?;
+            run.put(strategy)
+        })?;
+
+        let Run { txn, mut listed, warnings, .. } = run;
+        if mode == Mode::Prune {
+            prune(txn, &listed)?;
+        }
+        check_tokens_differ(txn)?;
+        for change in &txn.changes {
+            listed.remove(&change.key);
+        }
+        let changes = txn.changes.iter().filter_map(Change::summary).collect();
+        Ok(Applied { dry_run: txn.dry_run, changes, unchanged: listed.len(), warnings })
+    }
+}
+
+fn each<T>(
+    path: &str,
+    entries: Vec<T>,
+    mut apply: impl FnMut(T) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for (index, entry) in entries.into_iter().enumerate() {
+        apply(entry).map_err(at(format_args!("{path}[{index}]")))?;
+    }
+    Ok(())
+}
+
+fn check_tokens_differ(txn: &Txn) -> Result<(), Error> {
+    let mut seen = HashSet::default();
+    let mut users = txn.all::<User>(Kind::Users);
+    match users.find(|user| user.token_sha256.is_some_and(|hash| !seen.insert(hash))) {
+        Some(user) => {
+            Err(Error::invalid(format!("user {} has another's `token_sha256`", user.name)))
+        }
+        None => Ok(()),
+    }
+}
+
+fn metadata(field: &str, texts: Texts) -> Result<Metadata, Error> {
+    let pairs = texts.into_iter().collect();
+    check_metadata(field, &pairs).map(|()| pairs)
+}
+
+fn sixteen_bits(field: &str, number: i64) -> Result<u16, Error> {
+    number
+        .try_into()
+        .map_err(|_| Error::invalid(format!("`{field}` must be 0 to 65535, not {number}")))
+}
+
+struct Run<'a, 'b> {
+    txn: &'a mut Txn<'b>,
+    mode: Mode,
+    listed: HashSet<Key>,
+    warnings: Vec<String>,
+}
+
+impl Run<'_, '_> {
+    /// Notes that the manifest lists `key`, and says whether to write it.
+    fn list(&mut self, key: Key) -> Result<bool, Error> {
+        // A service or namespace that was created on first use has nothing of its own to keep.
+        let exists = (self.txn.record(&key))
+            .is_some_and(|record| record.is_declared() || key.kind == Kind::Instances);
+        match self.listed.replace(key) {
+            Some(key) => Err(Error::invalid(format!("{key} is listed twice"))),
+            None => Ok(self.mode != Mode::Seed || !exists),
+        }
+    }
+
+    fn put(&mut self, entry: impl Into<Record>) -> Result<(), Error> {
+        let record = entry.into();
+        if self.list(record.key())? { self.txn.put(record) } else { Ok(()) }
+    }
+
+    fn namespace(&mut self, entry: NamespaceEntry) -> Result<(), Error> {
+        let NamespaceEntry { name, comment, .. } = entry;
+        check_name("name", &name, 64).and(check_length("comment", &comment, 0, 1024))?;
+        let before = self.txn.get::<Namespace>(&Key::namespace(&name)).map(|before| before.origin);
+        let origin = before.filter(|origin| *origin == Origin::System).unwrap_or(Origin::Manifest);
+        self.put(Namespace {
+            name,
+            comment,
+            metadata: metadata("metadata", entry.metadata)?,
+            origin,
+        })
+    }
+
+    fn service(&mut self, path: &str, entry: ServiceEntry) -> Result<(), Error> {
+        let ServiceEntry { namespace, name, business, comment, .. } = entry;
+        let key = ServiceKey::new(&namespace, &name);
+        let metadata = metadata("metadata", entry.metadata).map_err(at(path))?;
+        self.put_service(Service {
+            namespace,
+            name,
+            business,
+            comment,
+            metadata,
+            ..Service::default()
+        })
+        .map_err(at(path))?;
+        each(&format!("{path}.aliases"), entry.aliases, |alias| self.alias(&key, alias))?;
+        each(&format!("{path}.instances"), entry.instances, |one| self.instance(&key, one))
+    }
+
+    fn put_service(&mut self, service: Service) -> Result<(), Error> {
+        check_name("namespace", &service.namespace, 64)?;
+        check_name("name", &service.name, 128)?;
+        check_length("business", &service.business, 0, 128)?;
+        check_length("comment", &service.comment, 0, 1024)?;
+        let key = Key::service(&service.namespace, &service.name);
+        if self.txn.get::<Service>(&key).is_some_and(|before| before.origin == Origin::System) {
+            return Err(Error::invalid(format!("{} is the registry's own service", key.id)));
+        }
+        if service.alias_for.is_some() && self.txn.any_member(&key).is_some() {
+            let detail = format!("{} has instances or aliases, and cannot become an alias", key.id);
+            return Err(Error::new(ErrorCode::Conflict, detail));
+        }
+        naming::use_namespace(self.txn, &service.namespace);
+        self.put(Service { origin: Origin::Manifest, ..service })
+    }
+
+    fn alias(&mut self, target: &ServiceKey, entry: AliasEntry) -> Result<(), Error> {
+        let namespace = entry.namespace.unwrap_or_else(|| target.namespace.clone());
+        let name = match (entry.name, entry.kind) {
+            (Some(name), _) => name,
+            (None, AliasType::Default) => return Err(Error::invalid("`name` is missing")),
+            // The same manifest gets the same name again.
+            (None, AliasType::Cl5Sid) => {
+                let given = (self.txn)
+                    .members::<Service>(
+                        &Key::service(&target.namespace, &target.name),
+                        Kind::Services,
+                    )
+                    .filter(|alias| alias.alias_type == entry.kind && alias.namespace == namespace)
+                    .find(|alias| !self.listed.contains(&Key::service(&namespace, &alias.name)))
+                    .map(|alias| alias.name.clone());
+                given.unwrap_or_else(|| naming::new_sid(self.txn, &namespace))
+            }
+        };
+        let (alias_for, alias_type) = (Some(target.clone()), entry.kind);
+        self.put_service(Service { namespace, name, alias_for, alias_type, ..Service::default() })
+    }
+
+    fn instance(&mut self, service: &ServiceKey, entry: InstanceEntry) -> Result<(), Error> {
+        let usual =
+            Instance::at(service, &entry.host, sixteen_bits("port", entry.port)?, Origin::Manifest);
+        let instance = Instance {
+            protocol: entry.protocol.into(),
+            version: entry.version.into(),
+            weight: sixteen_bits("weight", entry.weight.unwrap_or(usual.weight.into()))?,
+            priority: entry.priority,
+            healthy: entry.healthy.unwrap_or(usual.healthy),
+            metadata: entry.metadata.into_iter().collect(),
+            location: entry.location.filter(|place| **place != Location::default()),
+            ..usual
+        };
+        instance.check()?;
+        if self.list(Key::new(Kind::Instances, instance.id.clone()))? {
+            naming::put_instance(self.txn, instance, entry.isolated)?;
+        }
+        Ok(())
+    }
+
+    fn document(&mut self, mut document: Document) -> Result<(), Error> {
+        if document.key.kind == Kind::Lanes {
+            let before = self.txn.get::<Document>(&document.key);
+            rules::date_lanes(&mut document, before.map(|before| &**before));
+        }
+        self.put(document)
+    }
+
+    fn file(&mut self, entry: FileEntry) -> Result<(), Error> {
+        let name = FileName { namespace: entry.namespace, group: entry.group, name: entry.name };
+        name.check()?;
+        if entry.content.is_some() && entry.template.is_some() {
+            return Err(Error::invalid("give `content` or `template`, not both"));
+        }
+        if entry.gray.as_ref().is_some_and(|gray| gray.labels.is_empty()) {
+            return Err(Error::invalid("`gray.match` must hold a label"));
+        }
+        if !self.list(name.key())? {
+            return Ok(());
+        }
+        let mut before = File::find_or_new(self.txn, name);
+        let content = match (entry.content.or_else(|| before.content.clone()), entry.template) {
+            (Some(content), _) => content,
+            (None, Some(name)) => {
+                let template = self.txn.get::<Template>(&Key::new(Kind::Templates, &*name));
+                let template =
+                    template.ok_or_else(|| Error::invalid(format!("no `template` {name:?}")))?;
+                before.format = template.format.clone();
+                template.content.clone()
+            }
+            (None, None) => return Err(Error::invalid("a new file needs `content` or `template`")),
+        };
+        let gray = entry.gray.map(|gray| {
+            metadata("gray.match", gray.labels).map(|labels| Gray { labels, content: gray.content })
+        });
+        let (gray, tags) = (gray.transpose()?, metadata("tags", entry.tags)?);
+        let step = match &gray {
+            _ if before.content.as_ref() != Some(&content) || before.tags != tags => {
+                Some(Step::Publish)
+            }
+            _ if before.gray == gray => None,
+            Some(_) => Some(Step::Gray),
+            None => Some(Step::Abort),
+        };
+        let format = entry.format.unwrap_or(before.format);
+        let file = File { format, comment: entry.comment, tags, gray, ..before };
+        match step {
+            Some(step) => File { draft: None, ..file }.release(self.txn, content, step).map(drop),
+            None => file.save(self.txn),
+        }
+    }
+
+    /// A user listed with no token keeps the one that they have, so an export applies.
+    fn user(&mut self, mut user: User) -> Result<(), Error> {
+        let name = &*user.name;
+        check_name("name", name, 64)?;
+        if [Principal::MAIN, Principal::REGISTRY, Principal::ANONYMOUS].contains(&name) {
+            return Err(Error::invalid(format!("the `name` {name} is the registry's own")));
+        }
+        let before = self.txn.get::<User>(&Key::new(Kind::Users, name));
+        user.token_sha256 = user.token_sha256.or(before.and_then(|before| before.token_sha256));
+        if user.token_sha256.is_none() {
+            self.warnings.push(format!("user {name} has no `token_sha256`, and so no way in"));
+        }
+        self.put(user)
+    }
+}

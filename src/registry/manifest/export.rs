@@ -1,0 +1,113 @@
+//! The manifest that the registry's declared entries make. Applying it changes nothing.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    AliasEntry, FORMAT, FileEntry, GrayEntry, InstanceEntry, Manifest, NamespaceEntry,
+    ServiceEntry, Texts,
+};
+use crate::{
+    model::Metadata,
+    registry::{
+        auth::User,
+        config::File,
+        key::{Key, Kind},
+        naming::{DEFAULT_WEIGHT, Instance, Namespace, Origin, Service},
+        record::Entry,
+        rules::Document,
+        table::Table,
+    },
+};
+
+pub(in crate::registry) fn export(table: &Table) -> Manifest<Vec<Value>> {
+    let described = |one: &Namespace| !one.comment.is_empty() || !one.metadata.is_empty();
+    let mut manifest = Manifest {
+        version: Some(FORMAT),
+        namespaces: (table.all::<Namespace>(Kind::Namespaces))
+            .filter(|one| one.origin == Origin::Manifest || described(one))
+            .map(|one| NamespaceEntry {
+                name: one.name.clone(),
+                comment: one.comment.clone(),
+                metadata: texts(&one.metadata),
+            })
+            .collect(),
+        services: (table.all::<Service>(Kind::Services))
+            .filter(|one| one.origin == Origin::Manifest && one.alias_for.is_none())
+            .map(|one| service(table, one))
+            .collect(),
+        templates: copies(table, Kind::Templates).collect(),
+        config_files: copies(table, Kind::ConfigFiles).filter_map(file).collect(),
+        users: copies(table, Kind::Users).map(|user| User { token_sha256: None, ..user }).collect(),
+        groups: copies(table, Kind::Groups).collect(),
+        strategies: copies(table, Kind::Strategies).collect(),
+        ..Manifest::default()
+    };
+    for (kind, rules) in manifest.rules() {
+        *rules = table.all::<Document>(kind).map(|rule| rule.body.clone()).collect();
+    }
+    manifest
+}
+
+fn copies<'a, T: Entry + Clone + 'a>(table: &'a Table, kind: Kind) -> impl Iterator<Item = T> {
+    table.all(kind).cloned().map(Arc::unwrap_or_clone)
+}
+
+fn texts(pairs: &Metadata) -> Texts {
+    pairs.iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+fn service(table: &Table, service: &Service) -> ServiceEntry {
+    let key = Key::service(&service.namespace, &service.name);
+    let aliases = table.members::<Service>(&key, Kind::Services).map(|alias| AliasEntry {
+        namespace: Some(alias.namespace.clone()).filter(|name| *name != service.namespace),
+        name: Some(alias.name.clone()),
+        kind: alias.alias_type,
+    });
+    let mut instances: Vec<_> = (table.members::<Instance>(&key, Kind::Instances))
+        .filter(|one| one.origin == Origin::Manifest)
+        .map(|one| instance(one))
+        .collect();
+    instances.sort_by(|a, b| (&a.host, a.port).cmp(&(&b.host, b.port)));
+    ServiceEntry {
+        namespace: service.namespace.clone(),
+        name: service.name.clone(),
+        business: service.business.clone(),
+        comment: service.comment.clone(),
+        metadata: texts(&service.metadata),
+        aliases: aliases.collect(),
+        instances,
+    }
+}
+
+fn instance(instance: &Instance) -> InstanceEntry {
+    InstanceEntry {
+        host: instance.host.to_string(),
+        port: instance.port.into(),
+        protocol: instance.protocol.to_string(),
+        version: instance.version.to_string(),
+        weight: (instance.weight != DEFAULT_WEIGHT).then_some(instance.weight.into()),
+        priority: instance.priority,
+        healthy: (!instance.healthy).then_some(false),
+        isolated: instance.isolated.then_some(true),
+        metadata: texts(&instance.metadata),
+        location: instance.location.clone(),
+    }
+}
+
+fn file(file: File) -> Option<FileEntry> {
+    Some(FileEntry {
+        content: Some(file.content?),
+        namespace: file.name.namespace,
+        group: file.name.group,
+        name: file.name.name,
+        format: Some(file.format).filter(|format| !format.is_empty()),
+        comment: file.comment,
+        tags: texts(&file.tags),
+        template: None,
+        gray: file
+            .gray
+            .map(|gray| GrayEntry { labels: texts(&gray.labels), content: gray.content }),
+    })
+}

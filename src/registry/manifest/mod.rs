@@ -1,0 +1,218 @@
+//! Manifests: the registry's declared entries, as YAML or JSON.
+
+mod apply;
+mod export;
+mod node;
+mod prune;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_saphyr::NonFiniteFloatPolicy;
+
+pub(crate) use self::apply::{Applied, Mode};
+pub(super) use self::export::export;
+use self::node::Node;
+use super::{
+    auth::{Group, Strategy, User},
+    config::{Content, Template},
+    key::Kind,
+    naming::AliasType,
+    record::is_default,
+    rules::{self, Document},
+};
+use crate::model::{Error, Location};
+
+const FORMAT: u32 = 1;
+/// Maps, lists and scalars, with aliases expanded: room for about 100,000 instances.
+const MOST_NODES: usize = 2_000_000;
+
+/// Read as strings, values keep the text that was typed: `1.10` stays `1.10`, and `no` stays `no`.
+type Texts = BTreeMap<String, String>;
+
+/// `Rules` is the form that the rules of one kind have.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Manifest<Rules: Default> {
+    version: Option<u32>,
+    namespaces: Vec<NamespaceEntry>,
+    services: Vec<ServiceEntry>,
+    routing: Rules,
+    rate_limits: Rules,
+    circuit_breakers: Rules,
+    fault_detectors: Rules,
+    lanes: Rules,
+    lossless: Rules,
+    block_allow_lists: Rules,
+    contracts: Rules,
+    templates: Vec<Template>,
+    config_files: Vec<FileEntry>,
+    users: Vec<User>,
+    groups: Vec<Group>,
+    strategies: Vec<Strategy>,
+}
+
+impl<Rules: Default> Manifest<Rules> {
+    fn rules(&mut self) -> [(Kind, &mut Rules); 8] {
+        [
+            (Kind::Routing, &mut self.routing),
+            (Kind::RateLimits, &mut self.rate_limits),
+            (Kind::CircuitBreakers, &mut self.circuit_breakers),
+            (Kind::FaultDetectors, &mut self.fault_detectors),
+            (Kind::Lanes, &mut self.lanes),
+            (Kind::Lossless, &mut self.lossless),
+            (Kind::BlockAllowLists, &mut self.block_allow_lists),
+            (Kind::Contracts, &mut self.contracts),
+        ]
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NamespaceEntry {
+    name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    comment: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    metadata: Texts,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServiceEntry {
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    business: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    comment: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    metadata: Texts,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    aliases: Vec<AliasEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    instances: Vec<InstanceEntry>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AliasEntry {
+    /// Absent, the service's.
+    #[serde(skip_serializing_if = "is_default")]
+    namespace: Option<String>,
+    /// Absent, the registry makes one for the type `CL5SID`.
+    name: Option<String>,
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    kind: AliasType,
+}
+
+/// Numbers are wide, so that one out of range gets a message with the range.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct InstanceEntry {
+    host: String,
+    port: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    protocol: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    version: String,
+    #[serde(skip_serializing_if = "is_default")]
+    weight: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    priority: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    healthy: Option<bool>,
+    #[serde(alias = "isolate", skip_serializing_if = "is_default")]
+    isolated: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    metadata: Texts,
+    #[serde(skip_serializing_if = "is_default")]
+    location: Option<Box<Location>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FileEntry {
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    group: String,
+    name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    format: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    comment: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    tags: Texts,
+    #[serde(skip_serializing_if = "is_default")]
+    template: Option<String>,
+    content: Option<Content>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gray: Option<GrayEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GrayEntry {
+    #[serde(rename = "match")]
+    labels: Texts,
+    content: Content,
+}
+
+fn default_namespace() -> String {
+    "default".into()
+}
+
+/// A manifest with all that can be checked without the registry's entries.
+#[derive(Default)]
+pub(super) struct Parsed {
+    /// Its rules have moved to `documents`.
+    manifest: Manifest<Option<Node>>,
+    /// Each with its place in the manifest.
+    documents: Vec<(String, Document)>,
+    warnings: Vec<String>,
+    /// The text held nothing but comments.
+    blank: bool,
+}
+
+/// Reads YAML, and so JSON.
+pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
+    let text = str::from_utf8(bytes)
+        .map_err(|cause| Error::invalid(format!("the manifest must be UTF-8: {cause}")))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        emit_comments: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! {
+            max_nodes: MOST_NODES,
+            max_events: 2 * MOST_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    let manifest = serde_saphyr::from_str_with_options(text, options).map_err(|cause| {
+        Error::invalid(cause.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    })?;
+    let Some(manifest) = manifest else { return Ok(Parsed { blank: true, ..Parsed::default() }) };
+    let mut parsed = Parsed { manifest, ..Parsed::default() };
+    if parsed.manifest.version.is_some_and(|version| version != FORMAT) {
+        return Err(Error::invalid(format!("the manifest's `version` must be {FORMAT}")));
+    }
+    for (kind, rules) in parsed.manifest.rules() {
+        let Some(rules) = rules.take() else { continue };
+        for (index, rule) in rules.flatten().into_iter().enumerate() {
+            let path = format!("{kind}[{index}]");
+            let json = rule.to_json(&rules::descriptor(kind), &path, text)?;
+            let (place, mut warnings) = (rule.place(&path), Vec::new());
+            let document = rules::read(kind, json, &mut warnings).map_err(at(&place))?;
+            parsed.warnings.extend(warnings.iter().map(|warning| format!("{place}: {warning}")));
+            parsed.documents.push((place, document));
+        }
+    }
+    Ok(parsed)
+}
+
+/// Puts the place in the manifest before an error.
+fn at(place: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+    move |error| Error::new(error.code(), format!("{place}: {error}"))
+}
