@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness import Agent, Console, Polaris, Process
 
+pytest.register_assert_rewrite("tests.interop.sdk_contract")
+
 P = TypeVar("P", bound=Process)
 
 

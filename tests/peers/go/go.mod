@@ -2,7 +2,12 @@ module polaris-agent/tests/peers/go
 
 go 1.22
 
-require github.com/polarismesh/polaris-go v1.5.9
+require (
+	github.com/polarismesh/polaris-go v1.5.9
+	github.com/polarismesh/specification v1.4.1
+	google.golang.org/grpc v1.51.0
+	google.golang.org/protobuf v1.28.1
+)
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect
@@ -17,7 +22,6 @@ require (
 	github.com/modern-go/reflect2 v1.0.2 // indirect
 	github.com/natefinch/lumberjack v2.0.0+incompatible // indirect
 	github.com/pkg/errors v0.9.1 // indirect
-	github.com/polarismesh/specification v1.4.1 // indirect
 	github.com/prometheus/client_golang v1.12.2 // indirect
 	github.com/prometheus/client_model v0.2.0 // indirect
 	github.com/prometheus/common v0.32.1 // indirect
@@ -30,7 +34,5 @@ require (
 	golang.org/x/sys v0.2.0 // indirect
 	golang.org/x/text v0.4.0 // indirect
 	google.golang.org/genproto v0.0.0-20221014213838-99cd37c6964a // indirect
-	google.golang.org/grpc v1.51.0 // indirect
-	google.golang.org/protobuf v1.28.1 // indirect
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 )

@@ -1,0 +1,1 @@
+"""Each section is a function from the run's options to the figures that it measured."""

@@ -1,0 +1,99 @@
+"""Costs at one size beside a tenth of it: a ratio over ten grows faster than its work."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness import Agent, until
+
+from ..figures import Figure
+from ..load import fill, repeating, timed, wrk
+from ..options import LOAD_CORE, SERVER_CORE, Options
+from ..workload import key, manifest, path
+from .footprint import cache_services
+
+# By name: a value and its unit.
+Costs = dict[str, tuple[float, str]]
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    yield from _growth(options, "services", _services, 10_000)
+    yield from _growth(options, "instances in a service", _instances, 100_000)
+    yield from _growth(options, "registrations", _registrations, 10_000)
+    yield _stall(options.size(10_000))
+
+
+def _growth(
+    options: Options, what: str, costs: Callable[[Options, int], Costs], full: int
+) -> Iterator[Figure]:
+    few, many = options.size(full // 10), options.size(full)
+    baseline = costs(options, few)
+    for name, (value, unit) in costs(options, many).items():
+        yield Figure(f"{many:,} {what}: {name}", value, unit, f"{few:,}", baseline[name][0])
+
+
+def _services(_: Options, count: int) -> Costs:
+    with Agent() as registry, Agent(upstream=registry.registry) as agent:
+        fill(registry.registry, count, 1)
+        memory, cpu = agent.resident_mb(), agent.cpu_seconds()
+        cache_services(agent, count)
+        return {
+            "CPU to load them": (agent.cpu_seconds() - cpu, "s"),
+            "added memory": (agent.resident_mb() - memory, "MB"),
+        }
+
+
+def _instances(options: Options, count: int) -> Costs:
+    with (
+        Agent(seed=manifest({"large": count}), core=LOAD_CORE) as registry,
+        Agent(upstream=registry.registry, core=SERVER_CORE) as agent,
+    ):
+        service, memory = key("large"), agent.resident_mb()
+        first = timed(lambda: until(lambda: agent.pick(service), every=0.001))
+        added = agent.resident_mb() - memory
+        rate = wrk(agent, path("large", "pick"))(options.seconds)
+
+        def change() -> None:
+            revision = agent.get(path("large", "pick"))["revision"]
+            registry.register(service, 8000)
+            until(lambda: agent.get(path("large", "pick"))["revision"] != revision, every=0.002)
+
+        return {
+            "first pick": (first, "ms"),
+            "added memory": (added, "MB"),
+            "picks per CPU second": (rate.per_cpu_second, "/s"),
+            "a change reaches picks": (timed(change), "ms"),
+        }
+
+
+def _registrations(options: Options, count: int) -> Costs:
+    with Agent() as registry, Agent(upstream=registry.registry) as agent:
+        memory, cpu = agent.resident_mb(), agent.cpu_seconds()
+
+        def register(n: int) -> None:
+            agent.register(key(f"s{n // 10}"), 10_000 + n)
+
+        with ThreadPoolExecutor(16) as pool:
+            elapsed = timed(lambda: list(pool.map(register, range(count))))
+        registered, window = agent.cpu_seconds(), options.span(5)
+        time.sleep(window)
+        return {
+            "time to make them": (elapsed / 1000, "s"),
+            "CPU to make them": (registered - cpu, "s"),
+            "share of a core to keep them": (
+                (agent.cpu_seconds() - registered) / window * 100,
+                "%",
+            ),
+            "added memory": (agent.resident_mb() - memory, "MB"),
+        }
+
+
+def _stall(count: int) -> Figure:
+    """Picks from a small service while the hash ring of a large one is built."""
+    with Agent(seed=manifest({"small": 100, "large": count})) as agent:
+        until(lambda: agent.pick(key("small")) and agent.pick(key("large")))
+        picks: list[float] = []
+        with repeating(lambda: picks.append(timed(lambda: agent.pick(key("small")))), every=0.001):
+            build = timed(lambda: agent.pick(key("large"), "lb=ring_hash&key=user-17"))
+    name = f"Slowest other pick while a ring of {count:,} is built"
+    return Figure(name, max(picks), "ms", "the build", build, at_most=0.1)

@@ -1,0 +1,51 @@
+"""Whether memory levels off over ten minutes of churn."""
+
+import itertools
+import statistics
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from tests.harness import Agent
+
+from ..figures import Figure
+from ..load import repeating
+from ..options import Options
+from ..workload import key, path
+
+SERVICES, ALIVE, SAMPLES = 50, 200, 100
+# The last fifth of the run may hold this much of what the middle fifth held.
+LEVEL = 1.1
+
+
+def measure(options: Options) -> Iterator[Figure]:
+    seconds = options.span(600)
+    with Agent() as registry, Agent(upstream=registry.registry) as agent:
+        turns = itertools.count()
+        alive: deque[str] = deque()
+
+        def churn() -> None:
+            """A new instance, the oldest gone, a publish, lookups, and two abandoned watches."""
+            n = next(turns)
+            name, file = f"s{n % SERVICES}", f"/v1/config/bench/orders/f{n % SERVICES}"
+            alive.append(agent.register(key(name), 1024 + n % 60_000, metadata={"turn": str(n)}))
+            if len(alive) > ALIVE:
+                agent.delete(f"/v1/registrations/{alive.popleft()}")
+            registry.put(file, f"turn: {n}\n")
+            agent.call("GET", path(name, f"pick?key={n}"))
+            agent.call("POST", path(name, "quota"), {"labels": {"user": str(n)}})
+            for route in (path(name, "instances"), file):
+                agent.call("GET", route)
+                agent.events(route).close()
+
+        memory = []
+        with repeating(churn, every=0.05):
+            for _ in range(SAMPLES):
+                time.sleep(seconds / SAMPLES)
+                memory.append((agent.resident_mb(), registry.resident_mb()))
+    yield Figure(f"Turns of churn in {seconds} s", next(turns))
+    for name, samples in zip(("agent", "registry"), zip(*memory, strict=True), strict=True):
+        middle, end = statistics.median(samples[40:60]), statistics.median(samples[80:])
+        yield Figure(
+            f"Memory of the {name} at the end", end, "MB", "halfway", middle, at_most=LEVEL
+        )
