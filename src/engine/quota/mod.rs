@@ -1,27 +1,115 @@
 //! Quota checks and admission.
+//!
+//! Counts are the engine's and not a cache entry's, so a long window outlasts an idle service.
 
-use std::sync::Arc;
+mod checks;
+mod clock;
+mod nodes;
+mod options;
+pub(crate) mod public;
+mod reporter;
+mod session;
+mod status;
+#[cfg(test)]
+mod tests;
 
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+pub(crate) use self::{checks::Gate, options::Options, status::QuotaStatus};
+use self::{
+    clock::Clock,
+    nodes::Directory,
+    reporter::{Due, Reporter},
+    status::{LimiterStatus, Trouble},
+};
 use super::Context;
-use crate::model::Error;
+use crate::policy::quota::{Census, Counters, Permits};
 
-pub(crate) mod public {}
+const SWEEP: Duration = Duration::from_secs(1);
 
-/// The `[quota]` settings.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Options {}
+pub(crate) struct Quotas {
+    options: Options,
+    clock: Clock,
+    books: Arc<Books>,
+    reports: mpsc::UnboundedSender<Due>,
+    limiter: Arc<Mutex<LimiterStatus>>,
+    granted: AtomicU64,
+    refused: AtomicU64,
+}
 
-impl Options {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
+/// What expires, and what the last sweep found.
+struct Books {
+    counters: Counters,
+    permits: Permits,
+    census: Mutex<Census>,
+    expired_permits: AtomicU64,
+}
+
+impl Quotas {
+    pub(super) fn start(context: &Arc<Context>, options: Options) -> Self {
+        let clock = Clock::start();
+        let books = Arc::new(Books {
+            counters: Counters::new(options.max_counters, options.max_wait),
+            permits: Permits::new(options.max_permits),
+            census: Mutex::default(),
+            expired_permits: AtomicU64::new(0),
+        });
+        context.tasks.spawn(books.clone().sweep_forever(clock));
+
+        let embedded = context.standalone && options.limiter == Options::default().limiter;
+        let usual = options.limiter.parse().unwrap_or_default();
+        let directory = Directory::new(context.cache.clone(), usual, embedded);
+        let (limiter, (reports, queue)) = (Arc::default(), mpsc::unbounded_channel());
+        let reporter = Reporter::new(
+            context.upstream.limiters(&context.identity.client_id),
+            directory,
+            clock,
+            Arc::clone(&limiter),
+        );
+        context.tasks.spawn(reporter.run(queue));
+        Self { options, clock, books, reports, limiter, granted: 0.into(), refused: 0.into() }
+    }
+
+    pub(crate) fn status(&self) -> QuotaStatus {
+        let Census { counters, full_rules } = *self.books.census.lock();
+        QuotaStatus {
+            granted: self.granted.load(Relaxed),
+            refused: self.refused.load(Relaxed),
+            counters,
+            full_rules,
+            permits: self.books.permits.len(),
+            expired_permits: self.books.expired_permits.load(Relaxed),
+            limiter: self.limiter.lock().clone(),
+        }
     }
 }
 
-pub(crate) struct Quotas {}
-
-impl Quotas {
-    pub(super) fn start(_: &Arc<Context>, _: Options) -> Self {
-        Self {}
+impl Books {
+    async fn sweep_forever(self: Arc<Self>, clock: Clock) {
+        let mut full = Trouble::default();
+        loop {
+            tokio::time::sleep(SWEEP).await;
+            let now = clock.now();
+            self.expired_permits.fetch_add(self.permits.expire(now) as u64, Relaxed);
+            let census = self.counters.sweep(now);
+            *self.census.lock() = census;
+            if census.full_rules > 0 {
+                full.begin(
+                    now,
+                    "a rate limit is at `quota.max_counters`: new values share one counter",
+                );
+            } else {
+                full.end("no rate limit is at `quota.max_counters` any more");
+            }
+        }
     }
 }

@@ -4,7 +4,8 @@
 //! Clients that each spend the whole balance meanwhile overshoot, so between two answers this one
 //! spends only its *share*: the part of the recent grants that were its own, and at least an equal
 //! part. Among idle clients that is everything. The lower the balance, the sooner it reports, and
-//! each answer brings a new share.
+//! each answer brings a new share. What a window still overshoots, which grows with the round trip,
+//! is owed by the next, so that the rate holds over time.
 //!
 //! Without a limiter the rule's `failover` applies: everything passes, or an equal part of the
 //! total by the last known number of clients. Those grants are reported too, if a limiter answers
@@ -21,6 +22,9 @@ use super::rule::{Amount, Global};
 const NEXT_SHARE: Duration = Duration::from_millis(10);
 /// A report is urgent once it holds this fraction of an equal part of the balance.
 const URGENT_FRACTION: u64 = 4;
+
+/// A window gives up at most this fraction of its total for the overshoot of the one before.
+const OWED_FRACTION: u64 = 10;
 
 /// How soon the limiter should hear of a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +77,7 @@ struct Window {
     end_ms: u64,
     spent: Spent,
     spent_before: Spent,
+    owed: u64,
     /// The part of `spent.own` that was sent to the limiter.
     reported: u64,
     /// What may still be spent before the next answer.
@@ -94,6 +99,7 @@ impl SharedCounter {
             end_ms: 0,
             spent: Spent::default(),
             spent_before: Spent::default(),
+            owed: 0,
             reported: 0,
             share: 0,
         };
@@ -195,7 +201,9 @@ impl Window {
         let end_ms = self.amount.window_end(now_ms);
         if end_ms != self.end_ms {
             let follows = end_ms == self.end_ms + self.amount.millis;
-            self.spent_before = if follows { self.spent } else { Spent::default() };
+            let over = self.taken().saturating_sub(self.total()).min(self.total() / OWED_FRACTION);
+            (self.spent_before, self.owed) =
+                if follows { (self.spent, over) } else { Default::default() };
             (self.end_ms, self.spent, self.reported) = (end_ms, Spent::default(), 0);
             self.renew_share();
         }
@@ -205,8 +213,12 @@ impl Window {
         u64::from(self.amount.tokens) * if self.per_client { self.clients } else { 1 }
     }
 
+    fn taken(&self) -> u64 {
+        self.owed.saturating_add(self.spent.others).saturating_add(self.spent.own)
+    }
+
     fn balance(&self) -> u64 {
-        self.total().saturating_sub(self.spent.others).saturating_sub(self.spent.own)
+        self.total().saturating_sub(self.taken())
     }
 
     fn renew_share(&mut self) {

@@ -94,6 +94,19 @@ fn among_busy_clients_each_answer_brings_a_part_of_the_balance() {
 }
 
 #[test]
+fn an_overshoot_is_owed_by_the_next_window_up_to_a_tenth() {
+    for (left, next) in [(0, 100), (-4, 96), (-900, 90)] {
+        let (checker, counter) = started(global(100, json!({})));
+        counter.report(at(0));
+        counter.hear(0, balance(left, 1, 0), 0, at(0));
+        assert_eq!(
+            [1000, 2000].map(|millis| checker.grants(&user("ada"), 200, millis)),
+            [next, 100]
+        );
+    }
+}
+
+#[test]
 fn without_its_limiter_a_counter_falls_back_and_says_so() {
     for (more, grants) in [
         (json!({}), 34),

@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::advance;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::{ledger::*, *};
+use crate::registry::limiter::{ledger::*, *};
 use crate::wire::limiter::{rate_limit_grpcv2_client::RateLimitGrpcv2Client, *};
 
 type Server = RateLimitGrpcv2Server<Limiter>;

@@ -1,0 +1,215 @@
+//! The checks themselves. Only a service's first one waits, for its rules.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use http::HeaderMap;
+
+use super::{
+    Quotas,
+    options::OnUnavailable,
+    public::{Admission, Permit, Quota, Refusal},
+};
+use crate::{
+    engine::{
+        Engine,
+        cache::{Needs, Service},
+    },
+    model::{Degraded, Error, ErrorCode, Freshness, Request, RuleKind, ServiceKey},
+    policy::{
+        admission::{Lists, forwarded},
+        quota::{RateLimits, Slot},
+    },
+};
+
+/// Advice to a caller who is refused for want of rules.
+const RETRY_WITHOUT_RULES: Duration = Duration::from_secs(1);
+
+/// What a proxy should do with a request.
+pub(crate) enum Gate {
+    Open,
+    /// The named header or parameter has two values.
+    Ambiguous(String),
+    Listed,
+    OverQuota(Refusal),
+}
+
+impl Engine {
+    /// Takes `tokens` from every rate limit of `service` that matches `request`.
+    ///
+    /// A refusal is an answer. It is an error if `tokens` is 0 or too many permits are held.
+    pub async fn quota(
+        &self,
+        service: &ServiceKey,
+        request: &Request<'_>,
+        tokens: u32,
+    ) -> Result<Quota, Error> {
+        self.quota_of(&service.namespace, &service.name, request, tokens).await
+    }
+
+    pub(crate) async fn quota_of(
+        &self,
+        namespace: &str,
+        name: &str,
+        request: &Request<'_>,
+        tokens: u32,
+    ) -> Result<Quota, Error> {
+        if tokens == 0 {
+            return Err(Error::invalid(format!("`tokens` must be from 1 to {}", u32::MAX)));
+        }
+        let quotas = &self.0.quotas;
+        let service =
+            self.with_rules(namespace, name, quotas.limit_needs(), request.timeout).await?;
+        let limits = service.rate_limits.load();
+        let (mut quota, slots) =
+            quotas.charge(&service, limits.as_deref().map(|it| &**it), request, tokens);
+        if !slots.is_empty() {
+            quota.permit = Some(quotas.issue(slots, quota.wait)?);
+        }
+        Ok(quota)
+    }
+
+    /// Returns the permit of a grant. Says whether it was still held: one that is not returned
+    /// expires.
+    pub fn release(&self, permit: Permit) -> bool {
+        self.0.quotas.books.permits.release(permit.0)
+    }
+
+    /// Whether the block and allow lists of `service` admit `request`.
+    pub async fn authorize(
+        &self,
+        service: &ServiceKey,
+        request: &Request<'_>,
+    ) -> Result<Admission, Error> {
+        let needs = self.0.quotas.list_needs();
+        let service =
+            self.with_rules(&service.namespace, &service.name, needs, request.timeout).await?;
+        Ok(self.admit(&service, service.lists.load().as_deref().map(|it| &**it), request))
+    }
+
+    /// Checks lists, then quota, on the request that a proxy's `headers` describe, and sits out any
+    /// wait. A proxy returns no permit, so places under concurrency rules are freed on return.
+    pub(crate) async fn gate(
+        &self,
+        namespace: &str,
+        name: &str,
+        headers: &HeaderMap,
+    ) -> Result<(Gate, Freshness), Error> {
+        let quotas = &self.0.quotas;
+        let needs = quotas.limit_needs() | quotas.list_needs();
+        let service = self.with_rules(namespace, name, needs, None).await?;
+        let (quota, _slots) = {
+            let (lists, limits) = (service.lists.load(), service.rate_limits.load());
+            let lists = lists.as_deref().map(|it| &**it).filter(|_| quotas.options.lists);
+            let limits = limits.as_deref().map(|it| &**it).filter(|_| quotas.options.enabled);
+            let sources = lists.into_iter().flat_map(Lists::sources);
+            let sources = sources.chain(limits.into_iter().flat_map(RateLimits::sources));
+            let request = match forwarded(headers, sources) {
+                Ok(request) => request,
+                Err(part) => return Ok((Gate::Ambiguous(part.into()), service.freshness(needs))),
+            };
+            if !self.admit(&service, lists, &request).allowed {
+                return Ok((Gate::Listed, service.freshness(needs)));
+            }
+            quotas.charge(&service, limits, &request, 1)
+        };
+        if !quota.wait.is_zero() {
+            tokio::time::sleep(quota.wait).await;
+        }
+        let freshness = quota.freshness.and(service.freshness(needs));
+        Ok((quota.refusal.map_or(Gate::Open, Gate::OverQuota), freshness))
+    }
+
+    async fn with_rules(
+        &self,
+        namespace: &str,
+        name: &str,
+        needs: Needs,
+        timeout: Option<Duration>,
+    ) -> Result<Arc<Service>, Error> {
+        let cache = &self.context().cache;
+        let service = cache.service(namespace, name)?;
+        if !service.is_current(needs) {
+            // Boxed, to keep the usual check's future small.
+            Box::pin(cache.load(&service, needs, timeout)).await;
+        }
+        Ok(service)
+    }
+
+    fn admit(&self, service: &Service, lists: Option<&Lists>, request: &Request) -> Admission {
+        let quotas = &self.0.quotas;
+        let callee = |_: &str| None;
+        let (allowed, rule) = match lists.filter(|_| quotas.options.lists) {
+            Some(lists) => lists.admit(request, callee),
+            None => (!quotas.denies_blind(service, quotas.list_needs()), None),
+        };
+        Admission {
+            allowed,
+            rule: rule.cloned(),
+            freshness: service.freshness(quotas.list_needs()),
+        }
+    }
+}
+
+impl Quotas {
+    fn limit_needs(&self) -> Needs {
+        if self.options.enabled { Needs::rules(&[RuleKind::RateLimit]) } else { Needs::NONE }
+    }
+
+    fn list_needs(&self) -> Needs {
+        if self.options.lists { Needs::rules(&[RuleKind::BlockAllowLists]) } else { Needs::NONE }
+    }
+
+    fn denies_blind(&self, service: &Service, needs: Needs) -> bool {
+        self.options.on_unavailable == OnUnavailable::Deny && !service.is_loaded(needs)
+    }
+
+    fn charge(
+        &self,
+        service: &Service,
+        limits: Option<&RateLimits>,
+        request: &Request,
+        tokens: u32,
+    ) -> (Quota, Vec<Slot>) {
+        let mut quota =
+            Quota { freshness: service.freshness(self.limit_needs()), ..Quota::default() };
+        let mut slots = Vec::new();
+        if let Some(limits) = limits.filter(|_| self.options.enabled) {
+            let outcome = self.books.counters.check(
+                limits,
+                request,
+                tokens,
+                self.clock.now(),
+                |counter, urgency| {
+                    // Fails only after a shutdown, and the counter then stays local.
+                    self.reports.send((counter.clone(), urgency)).ok();
+                },
+            );
+            (quota.wait, slots) = (outcome.wait, outcome.slots);
+            quota.freshness.degraded = outcome.alone.then_some(Degraded::LocalQuota);
+            quota.refusal = outcome.refusal.map(|it| Refusal {
+                rule: Some(it.rule),
+                retry_after: it.retry_after,
+                body: it.body,
+            });
+        } else if self.denies_blind(service, self.limit_needs()) {
+            quota.refusal =
+                Some(Refusal { rule: None, retry_after: RETRY_WITHOUT_RULES, body: None });
+        }
+        if quota.allowed() { &self.granted } else { &self.refused }.fetch_add(1, Relaxed);
+        (quota, slots)
+    }
+
+    fn issue(&self, slots: Vec<Slot>, wait: Duration) -> Result<Permit, Error> {
+        let expiry = self.clock.now() + wait + self.options.permit_lifetime;
+        self.books.permits.issue(slots, expiry, rand::random()).map(Permit).ok_or_else(|| {
+            let most = self.options.max_permits;
+            Error::new(
+                ErrorCode::Overloaded,
+                format!("too many permits are held: the limit `quota.max_permits` is {most}"),
+            )
+        })
+    }
+}

@@ -1,0 +1,145 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Degraded, Engine, ErrorCode, Quota, Request, ServiceKey,
+    testing::{engine_on, eventually, file, scripted::Scripted, settings},
+};
+
+fn orders() -> ServiceKey {
+    ServiceKey::new("shop", "orders")
+}
+
+fn serving(rule: Value) -> Scripted {
+    let server = Scripted::new();
+    let service = json!({"namespace": "shop", "name": "orders"});
+    server
+        .answer(json!({"type": "RATE_LIMIT", "service": service, "rateLimit": {"rules": [rule]}}));
+    server.answer(json!({"type": "BLOCK_ALLOW_RULE", "service": service, "blockAllowListRule": [
+        {"name": "closed", "enable": true, "blockAllowConfig": [{"blockAllowPolicy": "BLOCK_LIST"}]},
+    ]}));
+    server
+}
+
+fn yearly(amount: u32) -> Value {
+    json!({"name": "yearly", "amounts": [{"maxAmount": amount, "validDuration": "31536000s"}]})
+}
+
+async fn ask(engine: &Engine) -> Quota {
+    engine.quota(&orders(), &Request::default(), 1).await.unwrap()
+}
+
+async fn admits(engine: &Engine) -> bool {
+    engine.authorize(&orders(), &Request::default()).await.unwrap().allowed
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_registry_only_the_first_check_waits_and_all_pass_as_stale() {
+    for outage in [Scripted::down, Scripted::silent] {
+        let server = serving(yearly(0));
+        outage(&server);
+        let engine = engine_on(server.transport(), "").await;
+        ask(&engine).await;
+        let start = Instant::now();
+        for _ in 0..1000 {
+            let quota = ask(&engine).await;
+            assert!(quota.allowed() && quota.freshness.stale);
+        }
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        assert!(admits(&engine).await);
+        server.up();
+        eventually("the rule applies", async || !ask(&engine).await.allowed()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn deny_refuses_only_while_the_rules_are_unknown() {
+    let server = Scripted::new();
+    server.down();
+    let engine = engine_on(server.transport(), "quota.on_unavailable = 'deny'").await;
+    let quota = ask(&engine).await;
+    assert!(quota.freshness.stale && quota.refusal.unwrap().rule.is_none());
+    assert!(!admits(&engine).await);
+
+    server.up();
+    eventually("no rules pass", async || ask(&engine).await.allowed() && admits(&engine).await)
+        .await;
+    server.down();
+    eventually("it is stale", async || ask(&engine).await.freshness.stale).await;
+    assert!(ask(&engine).await.allowed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_count_outlasts_its_service_in_the_cache() {
+    let server = serving(yearly(1));
+    let engine = engine_on(server.transport(), "cache.evict_after = '2m'").await;
+    assert!(ask(&engine).await.allowed());
+    sleep(Duration::from_secs(300)).await;
+    assert!(engine.context().cache.services().iter().all(|service| service.key != orders()));
+    assert!(!ask(&engine).await.allowed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_limiter_a_global_rule_counts_here_and_says_why() {
+    let engine = engine_on(serving(yearly(1)).transport(), "").await;
+    assert_eq!(ask(&engine).await.freshness.degraded, Some(Degraded::LocalQuota));
+    sleep(Duration::from_secs(2)).await;
+    let error = engine.0.quotas.status().limiter.error;
+    assert_eq!(error.as_deref(), Some("no gRPC node of Polaris/polaris.limiter is known"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn permits_are_bounded_and_expire() {
+    let server = serving(json!({"resource": "CONCURRENCY", "concurrencyAmount": {"maxAmount": 9}}));
+    let engine =
+        engine_on(server.transport(), "[quota]\nmax_permits = 1\npermit_lifetime = 5").await;
+    let permit = ask(&engine).await.permit.unwrap();
+    let error = engine.quota(&orders(), &Request::default(), 1).await.unwrap_err();
+    assert_eq!(error.code(), ErrorCode::Overloaded);
+    sleep(Duration::from_secs(7)).await;
+    assert!(!engine.release(permit));
+    assert!(engine.release(ask(&engine).await.permit.unwrap()));
+    assert_eq!(engine.0.quotas.status().expired_permits, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_sdk_config_can_turn_limits_and_lists_off() {
+    for (provider, passes) in [
+        ("{}", (false, false)),
+        (
+            "{rateLimit: {enable: false}, auth: {enable: true, chain: [blockAllowList]}}",
+            (true, false),
+        ),
+        ("{auth: {enable: false}}", (false, true)),
+        ("{auth: {enable: true, chain: []}}", (false, true)),
+    ] {
+        let yaml = file(&format!("provider: {provider}"));
+        let toml = format!("sdk_config = {:?}", yaml.path());
+        let engine = engine_on(serving(yearly(0)).transport(), &toml).await;
+        assert_eq!((ask(&engine).await.allowed(), admits(&engine).await), passes, "{provider}");
+    }
+}
+
+#[test]
+fn settings_are_imported_and_checked() {
+    let yaml = file(
+        "provider: {rateLimit: {limiterService: mine, maxWindowSize: 7,
+            plugin: {unirate: {maxQueuingTime: 25s}}}}",
+    );
+    let quota = settings(&format!("upstream = '127.0.0.1:1'\nsdk_config = {:?}", yaml.path()))
+        .unwrap()
+        .quota;
+    assert_eq!(
+        (&*quota.limiter, quota.max_counters, quota.max_wait.as_secs()),
+        ("Polaris/mine", 7, 25)
+    );
+
+    for bad in
+        ["max_counters = 0", "permit_lifetime = '5ms'", "limiter = 'a b'", "on_unavailable = 'x'"]
+    {
+        let error = settings(&format!("quota.{bad}")).unwrap_err();
+        assert!(error.detail().contains(bad.split(' ').next().unwrap()), "{error}");
+    }
+}
