@@ -1,16 +1,43 @@
 //! The command line. All subcommands but `run` and `check` are clients of a running agent.
 
+mod client;
+mod config;
+mod exec;
+mod failure;
+mod lookup;
+mod manifest;
+mod manual;
+mod names;
+mod output;
+mod presence;
+mod registration;
+mod request;
 mod serve;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::failure::{Exit, Failure, Outcome};
 use crate::settings::Flags;
+
+const EXIT_CODES: &str = "\
+Exit status:
+  0  Done
+  1  Any other failure
+  2  The arguments or the input are wrong
+  3  No such service, config file or registration
+  4  No instance fits, or a circuit breaker is open
+  5  The agent cannot be reached
+  6  The agent cannot reach the registry
+  7  A token is missing, wrong or not enough
+  8  Time ran out in `wait` or `drain`
+`exec` exits with its program's status.";
 
 /// Service discovery, quotas and config files from Polaris, over local HTTP
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, after_long_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -24,6 +51,24 @@ enum Command {
     Run(Flags),
     /// Check the settings offline, and print the effective ones
     Check(Flags),
+    Status(status::Status),
+    Wait(status::Wait),
+    Services(lookup::Services),
+    Instances(lookup::Instances),
+    Pick(lookup::Pick),
+    Explain(lookup::Explain),
+    Register(registration::Register),
+    Deregister(registration::Deregister),
+    Drain(registration::Drain),
+    Exec(exec::Exec),
+    /// Read, publish or follow a config file
+    #[command(subcommand)]
+    Config(config::Config),
+    Apply(manifest::Apply),
+    Export(manifest::Export),
+    Completions(manual::Completions),
+    #[command(hide = true)]
+    Man(manual::Man),
 }
 
 /// Runs the command line of this process. It is public for the binary's sake, and is not promised.
@@ -31,14 +76,44 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command.unwrap_or(Command::Run(cli.run)) {
-        Command::Run(flags) => serve::run(flags),
-        Command::Check(flags) => serve::check(flags).map(|settings| print!("{settings}")),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("polaris-agent: {error}");
-            ExitCode::FAILURE
+        Command::Run(flags) => serve::run(flags).map_err(Failure::other),
+        Command::Check(flags) => {
+            serve::check(flags).map_err(Failure::other).and_then(|text| output::document(&text))
         }
+        Command::Status(command) => block_on(command.run()),
+        Command::Wait(command) => block_on(command.run()),
+        Command::Services(command) => block_on(command.run()),
+        Command::Instances(command) => block_on(command.run()),
+        Command::Pick(command) => block_on(command.run()),
+        Command::Explain(command) => block_on(command.run()),
+        Command::Register(command) => block_on(command.run()),
+        Command::Deregister(command) => block_on(command.run()),
+        Command::Drain(command) => block_on(command.run()),
+        Command::Exec(command) => return block_on(command.run()).unwrap_or_else(Failure::report),
+        Command::Config(command) => block_on(command.run()),
+        Command::Apply(command) => block_on(command.run()),
+        Command::Export(command) => block_on(command.run()),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn block_on<T>(command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Failure::other)?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::Cli::command().debug_assert();
     }
 }

@@ -1,0 +1,123 @@
+//! `config get`, `config put` and `config watch`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Subcommand};
+use http::Method;
+use serde_json::Value;
+
+use super::{
+    Exit, Outcome,
+    client::{Client, Connection, PATIENCE},
+    names::{Query, read_input, segment},
+    output::{self, Changes, Format, text},
+};
+
+const LONG_POLL: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Subcommand)]
+pub(super) enum Config {
+    /// Print a file's content
+    Get(File),
+    /// Publish a file
+    Put {
+        #[command(flatten)]
+        file: File,
+        /// Holds the content; - is standard input
+        #[arg(default_value = "-")]
+        source: PathBuf,
+    },
+    /// Print a file's content now and at each change, until stopped
+    ///
+    /// The file need not exist yet, and the agent may restart meanwhile. With --json, each change
+    /// is one line.
+    Watch(File),
+}
+
+#[derive(Args)]
+pub(super) struct File {
+    /// The config file, whose name may hold slashes
+    #[arg(value_name = "NAMESPACE/GROUP/FILE", value_parser = route)]
+    route: String,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn route(name: &str) -> Result<String, &'static str> {
+    let parts: Vec<_> = name.splitn(3, '/').filter(|part| !part.is_empty()).map(segment).collect();
+    match parts.len() {
+        3 => Ok(format!("/v1/config/{}", parts.join("/"))),
+        _ => Err("give NAMESPACE/GROUP/FILE"),
+    }
+}
+
+impl Config {
+    pub async fn run(self) -> Outcome {
+        let (Self::Get(file) | Self::Put { file, .. } | Self::Watch(file)) = &self;
+        let client = file.connection.client()?;
+        match &self {
+            Self::Get(_) => file.format.show(client.get(&file.route).await, content),
+            Self::Put { source, .. } => {
+                let answer = client.json(Method::PUT, &file.route, read_input(source)?).await;
+                file.format
+                    .show(answer, |it| format!("published version {}\n", text(&it["version"])))
+            }
+            Self::Watch(_) => watch(file, client.with_patience(LONG_POLL + PATIENCE)).await,
+        }
+    }
+}
+
+fn content(file: &Value) -> String {
+    file["content"].as_str().unwrap_or_default().into()
+}
+
+async fn watch(file: &File, client: Client) -> Outcome {
+    let (mut revision, mut notes) = (None::<String>, Changes::default());
+    loop {
+        let wait = revision.as_ref().map(|_| LONG_POLL.as_secs());
+        let query = Query::default().with("revision", revision.as_ref()).with("wait", wait);
+        let answer = match client.get(&query.on(&file.route)).await {
+            // Nothing changed, or the agent is stopping.
+            Ok(Value::Null) => {
+                tokio::time::sleep(RETRY).await;
+                continue;
+            }
+            Ok(answer) => {
+                notes = Changes::default();
+                answer
+            }
+            Err(failure)
+                if failure.exit == Exit::NotFound && failure.problem["revision"].is_string() =>
+            {
+                notes.note(failure.message);
+                failure.problem
+            }
+            // An agent that was never there is more likely a wrong address than a restart.
+            Err(failure) if failure.exit == Exit::NoAgent && revision.is_none() => {
+                return Err(failure);
+            }
+            Err(failure) if failure.is_refusal() => return Err(failure),
+            Err(failure) => {
+                notes.note(format!("{}; trying again", failure.message));
+                tokio::time::sleep(RETRY).await;
+                continue;
+            }
+        };
+        revision = Some(text(&answer["revision"]));
+        if !output::print_while_read(&change(&answer, file.format))? {
+            return Ok(());
+        }
+    }
+}
+
+fn change(answer: &Value, format: Format) -> String {
+    if format.json {
+        return output::json_line(answer);
+    }
+    output::note_freshness(answer);
+    let content = output::for_stdout(&content(answer));
+    if content.is_empty() || content.ends_with('\n') { content } else { content + "\n" }
+}

@@ -1,0 +1,145 @@
+//! `exec`: an unchanged program under discovery.
+//!
+//! The program gets a process group of its own, or Ctrl-C would reach it before the drain. Such a
+//! group may not read the terminal, so a terminal's input is replaced by an empty one.
+
+use std::{
+    ffi::OsString,
+    io::{self, ErrorKind, IsTerminal},
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, ExitStatus, Stdio},
+    sync::Arc,
+};
+
+use clap::Args;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{Fuse, FusedFuture},
+    stream::{self, BoxStream, SelectAll},
+};
+use nix::{
+    sys::signal::{Signal, Signal::*, kill, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    process::{Child, Command},
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{
+    Exit, Failure, Outcome,
+    client::Connection,
+    presence::Presence,
+    registration::{Draining, Instance},
+};
+
+/// These drain first.
+const STOPPING: [Signal; 3] = [SIGTERM, SIGINT, SIGQUIT];
+/// These ask servers to reload or the like, and are passed on at once.
+const PASSING: [Signal; 4] = [SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH];
+
+type Signals = SelectAll<BoxStream<'static, Signal>>;
+
+/// Run a program, registered for as long as it runs
+///
+/// It is registered once its port answers. SIGTERM, SIGINT and SIGQUIT drain it before they are
+/// passed on; a second signal cuts the drain short. The exit status is the program's.
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  polaris-agent exec -s shop/web -p 8000 -- python3 -m http.server"
+)]
+pub(super) struct Exec {
+    #[command(flatten)]
+    instance: Instance,
+    #[command(flatten)]
+    times: Draining,
+    /// The program to run
+    program: OsString,
+    /// Its arguments
+    #[arg(value_name = "ARGUMENT", trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Exec {
+    pub async fn run(self) -> Outcome<ExitCode> {
+        let own = |failure| Failure { exit: Exit::ExecFailed, ..failure };
+        let presence = self.connection.client().and_then(|it| Presence::new(it, self.instance));
+        let presence = Arc::new(presence.map_err(own)?);
+
+        let mut signals = listen(STOPPING).map_err(own)?;
+        let mut child = spawn(&self.program, &self.arguments)?;
+        // Only now, so that under `nohup` the program inherits that SIGHUP is ignored.
+        signals.extend(listen(PASSING).map_err(own)?);
+
+        let outcome = supervise(&mut child, signals, &presence, self.times).await;
+        presence.deregister().await;
+        let status = outcome.map_err(own)?;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    }
+}
+
+fn spawn(program: &OsString, arguments: &[OsString]) -> Outcome<Child> {
+    let stdin = if io::stdin().is_terminal() { Stdio::null() } else { Stdio::inherit() };
+    Command::new(program).args(arguments).stdin(stdin).process_group(0).spawn().map_err(|error| {
+        let exit =
+            if error.kind() == ErrorKind::NotFound { Exit::NoProgram } else { Exit::CannotRun };
+        Failure::new(exit, format!("cannot run {}: {error}", program.display()))
+    })
+}
+
+fn listen(kinds: impl IntoIterator<Item = Signal>) -> Outcome<Signals> {
+    let arrivals = |kind| {
+        let mut source = signal(SignalKind::from_raw(kind as i32)).map_err(Failure::other)?;
+        Ok(stream::poll_fn(move |context| source.poll_recv(context)).map(move |()| kind).boxed())
+    };
+    kinds.into_iter().map(arrivals).collect()
+}
+
+async fn supervise(
+    child: &mut Child,
+    mut signals: Signals,
+    presence: &Arc<Presence>,
+    times: Draining,
+) -> Outcome<ExitStatus> {
+    // A task, which goes on after the program's end: a registration in flight must finish.
+    let kept = presence.clone();
+    let mut keeping = tokio::spawn(async move { kept.keep().await }).fuse();
+    let mut draining = std::pin::pin!(Fuse::terminated());
+    let (mut stopping, mut refusal) = (false, None);
+    loop {
+        tokio::select! {
+            status = child.wait() => return refusal.map_or(status.map_err(Failure::other), Err),
+            // A program that callers can never find must not look as if all were well.
+            Ok(Err(failure)) = &mut keeping, if !keeping.is_terminated() => {
+                refusal = Some(failure);
+                pass_on(child, SIGTERM);
+            }
+            signal = &mut draining => pass_on(child, signal),
+            Some(signal) = signals.next() => {
+                if PASSING.contains(&signal) {
+                    pass_on(child, signal);
+                } else if std::mem::replace(&mut stopping, true) {
+                    draining.set(Fuse::terminated());
+                    pass_on(child, signal);
+                } else {
+                    draining.set(presence.drain(times).map(move |()| signal).fuse());
+                }
+            }
+        }
+    }
+}
+
+/// To whom it would have reached without us: a terminal signals the whole group.
+fn pass_on(child: &Child, signal: Signal) {
+    let Some(pid) = child.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw) else { return };
+    let sent = match signal {
+        SIGINT | SIGQUIT => killpg(pid, signal),
+        _ => kill(pid, signal),
+    };
+    if let Err(error) = sent {
+        super::output::note(format!("cannot pass {signal} on: {error}"));
+    }
+}

@@ -1,0 +1,176 @@
+//! `services`, `instances`, `pick` and `explain`.
+
+use clap::Args;
+use serde_json::Value;
+
+use super::{
+    Outcome,
+    client::Connection,
+    names::{Pair, Query, pair},
+    output::{self, Format, items, joined, table, text},
+    request::{Balancing, Request},
+};
+
+/// How many of the instances that a stage dropped are named. `--json` has them all.
+const MOST_DROPPED: usize = 8;
+
+/// List the registry's services
+#[derive(Args)]
+pub(super) struct Services {
+    /// Only this namespace
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// Only this business
+    #[arg(long)]
+    business: Option<String>,
+    /// Only services with this metadata; may repeat
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    meta: Vec<Pair>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Services {
+    pub async fn run(self) -> Outcome {
+        let query = Query::default()
+            .with("namespace", self.namespace)
+            .with("business", self.business)
+            .pairs("meta", &self.meta);
+        let answer = self.connection.client()?.get(&query.on("/v1/services")).await;
+        self.format.show(answer, |answer| {
+            let row = |it: &Value| {
+                ["namespace", "name", "business", "metadata"].map(|key| text(&it[key]))
+            };
+            let header = ["NAMESPACE", "SERVICE", "BUSINESS", "METADATA"];
+            table(header, items(&answer["services"]).iter().map(row))
+        })
+    }
+}
+
+/// List a service's usable instances, after routing
+#[derive(Args)]
+pub(super) struct Instances {
+    /// Every instance, the unhealthy and isolated too
+    #[arg(long, short)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Instances {
+    pub async fn run(self) -> Outcome {
+        let path =
+            self.request.query().flag("all", self.all).on(&self.request.route("instances")?);
+        let answer = self.connection.client()?.get(&path).await;
+        self.format.show(answer, |answer| {
+            let row = |it: &Value| {
+                let [address, weight, protocol, version, metadata] =
+                    ["address", "weight", "protocol", "version", "metadata"]
+                        .map(|key| text(&it[key]));
+                let location = joined(&it["location"], &["region", "zone", "campus"]);
+                [address, health(it).into(), weight, protocol, version, location, metadata]
+            };
+            table(
+                ["ADDRESS", "STATE", "WEIGHT", "PROTOCOL", "VERSION", "LOCATION", "METADATA"],
+                items(&answer["instances"]).iter().map(row),
+            )
+        })
+    }
+}
+
+fn health(instance: &Value) -> &'static str {
+    match (instance["healthy"] == true, instance["isolated"] == true) {
+        (true, false) => "healthy",
+        (true, true) => "isolated",
+        (false, false) => "unhealthy",
+        (false, true) => "unhealthy,isolated",
+    }
+}
+
+/// Print the address of one instance, after routing and balancing
+#[derive(Args)]
+#[command(after_help = "Example:\n  curl \"http://$(polaris-agent pick shop/orders)/cart\"")]
+pub(super) struct Pick {
+    /// Also print up to N other instances, one to a line
+    #[arg(long, value_name = "N")]
+    backups: Option<usize>,
+    #[command(flatten)]
+    balancing: Balancing,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Pick {
+    pub async fn run(self) -> Outcome {
+        let query = self.balancing.add_to(self.request.query()).with("backups", self.backups);
+        let answer = self.connection.client()?.get(&query.on(&self.request.route("pick")?)).await;
+        self.format.show(answer, |answer| {
+            let instances = [&answer["instance"]].into_iter().chain(items(&answer["backups"]));
+            instances.map(|instance| text(&instance["address"]) + "\n").collect()
+        })
+    }
+}
+
+/// Show, stage by stage, how a pick comes about or why it fails
+#[derive(Args)]
+#[command(after_help = "Example:\n  polaris-agent explain shop/orders --header x-beta=1")]
+pub(super) struct Explain {
+    #[command(flatten)]
+    balancing: Balancing,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Explain {
+    pub async fn run(self) -> Outcome {
+        let client = self.connection.client()?;
+        let query = self.balancing.add_to(self.request.query()).flag("explain", true);
+        let answer = client.get(&query.on(&self.request.route("pick")?)).await;
+        let steps = &answer.as_ref().unwrap_or_else(|failure| &failure.problem)["explain"];
+        if !self.format.json && !items(steps).is_empty() {
+            // Without this list, the stages name instances by their ids.
+            let all = client.get(&self.request.route("instances?all=true")?).await;
+            output::document(&stages(steps, items(&all.unwrap_or_default()["instances"])))?;
+        }
+        self.format.show(answer, |answer| {
+            let lane = answer.get("lane").map(|lane| format!(", in lane {}", text(lane)));
+            format!(
+                "\npicked {}{}\n",
+                text(&answer["instance"]["address"]),
+                lane.unwrap_or_default()
+            )
+        })
+    }
+}
+
+fn stages(steps: &Value, instances: &[Value]) -> String {
+    let address = |id: &Value| {
+        text(instances.iter().find(|it| it["id"] == *id).map_or(id, |it| &it["address"]))
+    };
+    let mut left = instances.len();
+    let row = |step: &Value| {
+        let dropped = items(&step["dropped"]);
+        left = left.saturating_sub(dropped.len());
+        let mut lines = vec![text(&step["reason"])];
+        lines.extend(dropped.iter().take(MOST_DROPPED).map(|id| format!("- {}", address(id))));
+        if dropped.len() > MOST_DROPPED {
+            lines.push(format!("- and {} more", dropped.len() - MOST_DROPPED));
+        }
+        [text(&step["stage"]), left.to_string(), text(&step["rule"]), lines.join("\n")]
+    };
+    table(["STAGE", "LEFT", "RULE", "WHY, AND WHO WAS DROPPED"], items(steps).iter().map(row))
+}

@@ -1,0 +1,293 @@
+//! `register`, `deregister` and `drain`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use clap::{ArgGroup, Args};
+use futures_util::future::join_all;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{
+    Exit, Failure, Outcome,
+    client::{Client, Connection, PATIENCE},
+    names::{Namespace, Pair, Query, pair, segment},
+    output::{Format, items, joined, table, text},
+};
+use crate::model::lenient::parse_duration;
+
+pub(super) const REGISTRATIONS: &str = "/v1/registrations";
+
+/// The instance to register.
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Instance {
+    /// NAMESPACE/SERVICE, or a service in `default`
+    #[arg(long, short)]
+    service: String,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// The port that it listens on
+    #[arg(long, short, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: u16,
+    /// The address that callers dial [default: the agent's advertised one]
+    #[arg(long)]
+    pub host: Option<String>,
+    /// What it speaks, such as http or grpc
+    #[arg(long)]
+    protocol: Option<String>,
+    /// The app's version
+    #[arg(long)]
+    version: Option<String>,
+    /// Its share of traffic [default: 100]
+    #[arg(long, value_name = "N")]
+    weight: Option<u32>,
+    /// Metadata, which routers match on; may repeat
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    meta: Vec<Pair>,
+    /// Whole seconds between heartbeats, 1 to 60 [default: 5]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<String>,
+    /// Remove it after this long without life [default: 1m]
+    #[arg(long, value_name = "DURATION")]
+    deregister_after: Option<String>,
+    /// Names one of several processes that share the port
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
+}
+
+impl Instance {
+    pub fn body(&self, liveness: Value) -> Outcome<String> {
+        let key = self.namespace.key(&self.service)?;
+        let mut body = json!({
+            "namespace": key.namespace,
+            "service": key.name,
+            "host": self.host,
+            "port": self.port,
+            "protocol": self.protocol,
+            "version": self.version,
+            "weight": self.weight,
+            "metadata": self.meta.iter().cloned().collect::<BTreeMap<_, _>>(),
+            "ttl": self.ttl,
+            "deregister_after": self.deregister_after,
+            "owner": self.owner,
+            "liveness": liveness,
+        });
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        Ok(body.to_string())
+    }
+}
+
+/// Register an instance, which stays in rotation while its port answers
+#[derive(Args)]
+#[command(after_help = "Example:\n  polaris-agent register -s shop/orders -p 9000 --http /healthz")]
+pub(super) struct Register {
+    #[command(flatten)]
+    instance: Instance,
+    /// Probe with a GET of this path, not a TCP connection
+    #[arg(long, value_name = "PATH")]
+    http: Option<String>,
+    /// Do not probe: the app sends heartbeats
+    #[arg(long, conflicts_with = "http")]
+    heartbeat: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Register {
+    pub async fn run(self) -> Outcome {
+        let body = self.instance.body(match (self.http, self.heartbeat) {
+            (Some(path), _) => json!({"type": "http", "path": path}),
+            (None, true) => json!({"type": "heartbeat"}),
+            (None, false) => json!({"type": "tcp"}),
+        })?;
+        let answer = self.connection.client()?.json(Method::POST, REGISTRATIONS, body).await;
+        self.format.show(answer, |answer| list(std::slice::from_ref(answer)))
+    }
+}
+
+pub(super) fn list(registrations: &[Value]) -> String {
+    let row = |it: &Value| {
+        let [id, address, state, error] =
+            ["id", "address", "state", "error"].map(|key| text(&it[key]));
+        [id, joined(it, &["namespace", "service"]), address, state, error]
+    };
+    table(["REGISTRATION", "SERVICE", "ADDRESS", "STATE", "ERROR"], registrations.iter().map(row))
+}
+
+/// Some of the agent's registrations; all of them, if nothing is given.
+#[derive(Args)]
+#[group(skip)]
+struct Selection {
+    /// A registration's id, as `status` shows it
+    #[arg(group = "which")]
+    id: Option<String>,
+    /// This agent's registrations of NAMESPACE/SERVICE
+    #[arg(long, short, group = "which")]
+    service: Option<String>,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// Only the one on this port
+    #[arg(long, short)]
+    port: Option<u16>,
+    /// Act for this owner: nothing changes while another is left
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+}
+
+impl Selection {
+    async fn find(&self, client: &Client) -> Outcome<Vec<Value>> {
+        let key = self.service.as_ref().map(|name| self.namespace.key(name)).transpose()?;
+        let is_meant = |it: &&Value| {
+            self.id.as_ref().is_none_or(|id| it["id"] == **id)
+                && self.port.is_none_or(|port| it["port"] == port)
+                && key
+                    .as_ref()
+                    .is_none_or(|key| it["namespace"] == key.namespace && it["service"] == key.name)
+        };
+        let answer = client.get(REGISTRATIONS).await?;
+        let found: Vec<_> =
+            items(&answer["registrations"]).iter().filter(is_meant).cloned().collect();
+        if found.is_empty() && (self.id.is_some() || key.is_some()) {
+            let message = "this agent holds no such registration; `status` lists its own";
+            return Err(Failure::new(Exit::NotFound, message));
+        }
+        Ok(found)
+    }
+}
+
+/// One registration's routes.
+pub(super) struct Handle {
+    pub path: String,
+    owner: Option<String>,
+}
+
+impl Handle {
+    pub fn new(registration: &Value, owner: Option<String>) -> Self {
+        let id = segment(registration["id"].as_str().unwrap_or_default());
+        Self { path: format!("{REGISTRATIONS}/{id}"), owner }
+    }
+
+    fn query(&self) -> Query {
+        Query::default().with("owner", self.owner.as_ref())
+    }
+
+    pub async fn delete(&self, client: &Client) -> Outcome {
+        client.json(Method::DELETE, &self.query().on(&self.path), "").await.map(drop)
+    }
+
+    /// Whether the registry confirmed it in time.
+    pub async fn drain(&self, client: &Client, times: Draining) -> Outcome<bool> {
+        let path = self
+            .query()
+            .with("settle", Some(times.settle.as_secs_f64()))
+            .with("timeout", Some(times.timeout.as_secs_f64()))
+            .on(&format!("{}/drain", self.path));
+        let client = client.clone().with_patience(times.longest() + PATIENCE);
+        Ok(client.json(Method::POST, &path, "").await?["confirmed"] == true)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Draining {
+    /// How long callers get to notice, once the registry shows the drain
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_duration)]
+    settle: Duration,
+    /// How long the registry may take to show the drain
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+impl Draining {
+    pub fn longest(self) -> Duration {
+        self.settle + self.timeout
+    }
+}
+
+/// Remove registrations
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub(super) struct Deregister {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Deregister {
+    pub async fn run(self) -> Outcome {
+        let client = self.connection.client()?;
+        let answer = async {
+            let found = self.selection.find(&client).await?;
+            for registration in &found {
+                Handle::new(registration, self.selection.owner.clone()).delete(&client).await?;
+            }
+            Ok(json!({"registrations": found}))
+        };
+        self.format.show(answer.await, |answer| report(answer, |_| "deregistered"))
+    }
+}
+
+/// Take registrations out of rotation, and wait until callers have noticed
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+#[command(after_help = "Registering again puts an instance back.")]
+pub(super) struct Drain {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every registration of this agent
+    #[arg(long, short, group = "which", conflicts_with = "namespace")]
+    all: bool,
+    #[command(flatten)]
+    times: Draining,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Drain {
+    pub async fn run(self) -> Outcome {
+        let client = self.connection.client()?;
+        let answer = self.drain_all(&client).await;
+        let is_late = answer.as_ref().is_ok_and(|answer| answer["confirmed"] == false);
+        let word = |it: &Value| if it["confirmed"] == true { "drained" } else { "unconfirmed" };
+        self.format.show(answer, |answer| report(answer, word))?;
+        match is_late {
+            true => Err(Failure::new(Exit::TimedOut, "the registry did not confirm it in time")),
+            false => Ok(()),
+        }
+    }
+
+    async fn drain_all(&self, client: &Client) -> Outcome<Value> {
+        let drain = async |mut registration: Value| {
+            let handle = Handle::new(&registration, self.selection.owner.clone());
+            registration["confirmed"] = match handle.drain(client, self.times).await {
+                // It left in the meantime.
+                Err(failure) if failure.exit == Exit::NotFound => true,
+                confirmed => confirmed?,
+            }
+            .into();
+            Ok(registration)
+        };
+        let drained = join_all(self.selection.find(client).await?.into_iter().map(drain)).await;
+        let drained = drained.into_iter().collect::<Outcome<Vec<_>>>()?;
+        let confirmed = drained.iter().all(|it| it["confirmed"] == true);
+        Ok(json!({"confirmed": confirmed, "registrations": drained}))
+    }
+}
+
+fn report(answer: &Value, word: impl Fn(&Value) -> &'static str) -> String {
+    let line = |it: &Value| format!("{} {}\n", word(it), describe(it));
+    items(&answer["registrations"]).iter().map(line).collect()
+}
+
+pub(super) fn describe(registration: &Value) -> String {
+    let service = joined(registration, &["namespace", "service"]);
+    format!("{service} at {}", text(&registration["address"]))
+}
