@@ -1,12 +1,126 @@
 //! The lookup routes.
 
+mod given;
+mod render;
+#[cfg(test)]
+mod tests;
+
+use http::Method;
 use utoipa::OpenApi;
 
-use super::Route;
+use self::render::Rendered;
+use super::{
+    Answer, Call, Problem, Route,
+    describe::{self, Description},
+    reply,
+    watch::{self, Watching},
+};
+use crate::{
+    engine::lookup::{Instances, LookupError, Pick, Scope, ServiceRules},
+    model::{Error, Request},
+};
+
+/// Enough for some ten thousand instances.
+const GIVEN_BODY_LIMIT: usize = 4 << 20;
 
 #[derive(OpenApi)]
+#[openapi(paths(pick, instances, rules, given::route, given::balance))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![]
+    vec![
+        Route::new(Method::GET, "/v1/services/{namespace}/{service}/pick", pick),
+        Route::new(Method::GET, "/v1/services/{namespace}/{service}/instances", instances),
+        Route::new(Method::GET, "/v1/services/{namespace}/{service}/rules", rules),
+        Route::new(Method::POST, "/v1/route", given::route).body_limit(GIVEN_BODY_LIMIT),
+        Route::new(Method::POST, "/v1/balance", given::balance).body_limit(GIVEN_BODY_LIMIT),
+    ]
+}
+
+/// Route a request, then choose one instance
+#[utoipa::path(
+    get, path = "/v1/services/{namespace}/{service}/pick", tag = "lookup",
+    params(
+        Description,
+        ("format" = Option<String>, Query,
+            description = "`text` gives the address alone, also as the header `Polaris-Address`"),
+    ),
+    responses((status = 200, description = "The instance to call", body = Pick)),
+)]
+async fn pick(call: Call) -> Answer {
+    let mut text = false;
+    let request = describe::from_query(&call, |param| match &*param.name {
+        "format" => param.is_text().map(|is| text = is).map(|()| true),
+        _ => Ok(false),
+    })?;
+    refuse_text_with_explain(text, &request)?;
+    let service = (&*call.segment(0)?, &*call.segment(1)?);
+    let shape = if text { render::pick_text } else { render::pick_json };
+    Ok(call.engine().pick_as(service, &request, shape).await?)
+}
+
+/// List the usable instances after routing, or all
+#[utoipa::path(
+    get, path = "/v1/services/{namespace}/{service}/instances", tag = "lookup",
+    params(
+        Description,
+        ("all" = Option<bool>, Query, description = "No routing: the unhealthy and isolated too"),
+        ("format" = Option<String>, Query, description = "`text` gives one address a line"),
+        Watching,
+    ),
+    responses((status = 200, description = "The instances, maybe none", body = Instances)),
+)]
+async fn instances(call: Call) -> Answer {
+    let (mut text, mut all, mut watching) = (false, false, Watching::new(&call));
+    let request = describe::from_query(&call, |param| {
+        match &*param.name {
+            "format" => text = param.is_text()?,
+            "all" => all = param.flag()?,
+            _ => return watching.take(&param),
+        }
+        Ok(true)
+    })?;
+    let text = text && !watching.is_stream();
+    refuse_text_with_explain(text, &request)?;
+    let service = (&*call.segment(0)?, &*call.segment(1)?);
+    let scope = if all { Scope::All } else { Scope::Usable };
+    let shape = if text { render::list_text } else { render::list_json };
+    if watching.is_asked() {
+        let watch = call.engine().watch_as(service, request, scope, shape)?;
+        return watching.serve(watch, Rendered::response).await;
+    }
+    let answer = call.engine().list_as(service, &request, scope, shape).await;
+    let explain = answer.as_ref().err().and_then(LookupError::explain).map(<[_]>::to_vec);
+    watch::once(answer.map_err(Error::from), Rendered::response)
+        .map_err(|problem| explained(problem, explain.as_deref()))
+}
+
+/// Show a service's rules, and those that are not in force
+#[utoipa::path(
+    get, path = "/v1/services/{namespace}/{service}/rules", tag = "lookup",
+    responses((status = 200, description = "The rules by kind", body = ServiceRules)),
+)]
+async fn rules(call: Call) -> Answer {
+    call.no_query()?;
+    Ok(reply::json(&call.engine().rules(&call.service()?).await?))
+}
+
+fn refuse_text_with_explain(text: bool, request: &Request) -> Result<(), Error> {
+    if text && request.explain {
+        return Err(Error::invalid("`explain` needs JSON: leave out `format=text`"));
+    }
+    Ok(())
+}
+
+fn explained(problem: Problem, explain: Option<&[crate::Step]>) -> Problem {
+    match explain {
+        Some(steps) => problem.with("explain", steps),
+        None => problem,
+    }
+}
+
+impl From<LookupError> for Problem {
+    fn from(failure: LookupError) -> Self {
+        explained(Error::from(failure.clone()).into(), failure.explain())
+    }
 }

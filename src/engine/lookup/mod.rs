@@ -1,35 +1,87 @@
 //! Lookups: routing and balancing over the cache.
+//!
+//! A lookup finds its `Subject` in the cache, takes the service's current `View`, and makes an
+//! `Attempt` in place. Only if that needs something large built does it leave the runtime.
 
-use std::sync::Arc;
+mod answers;
+mod attempt;
+mod calls;
+mod given;
+mod rules;
+mod subject;
+mod view;
 
-use super::Context;
-use crate::model::Error;
+use std::sync::{Arc, atomic::AtomicBool};
 
-pub(crate) mod public {}
+pub(crate) use self::{
+    attempt::{About, Listed, Picked, Scope},
+    public::*,
+    view::State,
+};
+use super::{Context, cache::Needs};
+pub(crate) use crate::policy::routing::{Options, Roster, Slow};
+use crate::{
+    model::{Error, RuleKind},
+    policy::routing::{Router, Store},
+};
 
-/// The `[routing]` settings.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Options {}
-
-impl Options {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
-    }
+pub(crate) mod public {
+    pub use super::{
+        answers::{Instances, LookupError, Pick},
+        rules::{ServiceRules, SkippedRule},
+    };
+    pub use crate::policy::routing::{Stage, Step};
 }
 
 pub(crate) struct Setup {
     pub options: Options,
 }
 
-/// What lookups keep for one service.
-#[derive(Default)]
-pub(crate) struct State {}
+/// The memory of routed subsets and their tables.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub(crate) struct RoutingStatus {
+    pub cache_bytes: usize,
+    pub cache_limit_bytes: usize,
+}
 
-pub(crate) struct Lookup {}
+pub(crate) struct Lookup(Arc<Shared>);
+
+struct Shared {
+    context: Arc<Context>,
+    options: Options,
+    /// The same with no routers, for balancing alone.
+    unrouted: Options,
+    /// What the chain reads of the service that is called, and of its caller.
+    needs: Needs,
+    caller_needs: Needs,
+    store: Arc<Store>,
+    said_full: AtomicBool,
+    /// Large tables over callers' own instances are built one at a time.
+    given_turn: Arc<tokio::sync::Mutex<()>>,
+}
 
 impl Lookup {
-    pub(super) fn new(_: &Arc<Context>, _: Setup) -> Result<Self, Error> {
-        Ok(Self {})
+    pub(super) fn new(context: &Arc<Context>, Setup { options }: Setup) -> Result<Self, Error> {
+        let rules = |wanted: bool, kind| if wanted { Needs::rules(&[kind]) } else { Needs::NONE };
+        let read_by = |router, kind| rules(options.chain.contains(&router), kind);
+        let caller_needs =
+            read_by(Router::Rule, RuleKind::Routing) | read_by(Router::Lane, RuleKind::Lanes);
+        Ok(Self(Arc::new(Shared {
+            context: context.clone(),
+            needs: Needs::INSTANCES
+                | caller_needs
+                | read_by(Router::Nearby, RuleKind::Nearby)
+                | rules(options.warm_up, RuleKind::Lossless),
+            caller_needs,
+            store: Arc::new(Store::new(&options)),
+            unrouted: Options { chain: Vec::new(), ..options.clone() },
+            options,
+            said_full: AtomicBool::new(false),
+            given_turn: Arc::default(),
+        })))
+    }
+
+    pub(crate) fn status(&self) -> RoutingStatus {
+        RoutingStatus { cache_bytes: self.0.store.used(), cache_limit_bytes: self.0.store.limit() }
     }
 }

@@ -59,17 +59,7 @@ pub(crate) struct Routed<'a> {
     by_chance: bool,
 }
 
-impl<'a> Routed<'a> {
-    /// For a caller that has routed already: only isolation and weight 0 count, not health.
-    pub(crate) fn as_given(
-        pool: &'a Pool,
-        effort: Effort,
-        trace: &mut Trace,
-    ) -> Result<Self, Slow> {
-        let instances = in_rotation(pool.everyone(effort), trace)?;
-        Ok(Self { instances, lane: None, last: Stage::Candidates, by_chance: false })
-    }
-
+impl Routed<'_> {
     pub(crate) fn degraded(&self) -> Option<Degraded> {
         (self.instances.usable() < self.instances.len()).then_some(Degraded::AllUnhealthy)
     }

@@ -24,12 +24,11 @@ pub use trace::{Stage, Step};
 
 pub(crate) use self::{
     chain::{Lookup, Routed, Rules, Surroundings},
-    choice::{Choice, Ready},
     draws::Draws,
     lane::Lanes,
     nearby::NearbyRules,
-    options::{Baseline, Failover, Level, Options, Router, SafetyNet, ServiceLevels},
-    pool::{Candidates, Effort, Pool, Slow, Standing, Store},
+    options::{Baseline, Failover, Level, Options, Router, SafetyNet},
+    pool::{Candidates, Effort, Member, Pool, Roster, Slow, Standing, Store},
     rule::Routes,
     trace::Trace,
 };

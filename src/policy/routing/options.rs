@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Balancer, ServiceKey},
+    model::{Balancer, Error, ServiceKey},
     policy::balance::{Maglev, Sizes},
 };
 
@@ -146,9 +146,9 @@ impl Default for Nearby {
 }
 
 impl Options {
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let need = |holds: bool, key: &str, what: &str| {
-            if holds { Ok(()) } else { Err(format!("`routing.{key}` must {what}")) }
+            if holds { Ok(()) } else { Err(Error::invalid(format!("`routing.{key}` must {what}"))) }
         };
         let repeats = (0..self.chain.len()).any(|at| self.chain[..at].contains(&self.chain[at]));
         need(!repeats, "chain", "name each router at most once")?;
@@ -167,7 +167,8 @@ impl Options {
         need(percent, "nearby.unhealthy_percent", "be from 1 to 100")?;
         for own in services {
             let key = ServiceKey::new(&own.namespace, &own.service);
-            key.check().map_err(|error| format!("`routing.nearby.services`: {error}"))?;
+            key.check()
+                .map_err(|error| Error::invalid(format!("`routing.nearby.services`: {error}")))?;
             let ordered = own.level.unwrap_or(*level) <= own.max_level.unwrap_or(*max_level);
             let what = format!("give {key} a `max_level` no narrower than its `level`");
             need(ordered, "nearby.services", &what)?;

@@ -69,8 +69,8 @@ impl Trace {
         Self(wanted.then(Box::default))
     }
 
-    pub(crate) fn into_steps(self) -> Vec<Step> {
-        self.0.map(|notes| notes.steps).unwrap_or_default()
+    pub(crate) fn take_steps(&mut self) -> Option<Vec<Step>> {
+        self.0.take().map(|notes| notes.steps)
     }
 
     pub(super) fn is_on(&self) -> bool {

@@ -10,7 +10,7 @@ use super::{
     memo::{Key, Memo},
     subset::Subset,
 };
-use crate::model::{Instance, ServiceInfo};
+use crate::model::{Instance, InstanceList, ServiceInfo};
 
 /// A kind of narrowing. With its arguments it must fully determine who is kept.
 #[derive(Clone, Copy)]
@@ -33,6 +33,28 @@ pub(crate) struct Candidates<'p> {
     pub(super) pool: &'p Pool,
     pub(super) subset: &'p Subset,
     pub(super) effort: Effort,
+}
+
+/// Candidates that have left their pool, at a cost that does not grow with their number.
+#[derive(Clone)]
+pub(crate) struct Roster {
+    list: Arc<InstanceList>,
+    members: Arc<[u32]>,
+}
+
+impl Roster {
+    pub(crate) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<&Instance> {
+        self.members.get(index).map(|at| &*self.list.instances[*at as usize])
+    }
+
+    /// In id order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Instance> {
+        (0..self.len()).filter_map(|index| self.get(index))
+    }
 }
 
 /// One of the candidates.
@@ -74,6 +96,10 @@ impl<'p> Candidates<'p> {
     /// In id order.
     pub(crate) fn instances(self) -> impl ExactSizeIterator<Item = &'p Arc<Instance>> {
         self.members().map(Member::instance)
+    }
+
+    pub(crate) fn roster(self) -> Roster {
+        Roster { list: self.pool.list.clone(), members: self.subset.members.clone() }
     }
 
     fn members(self) -> impl ExactSizeIterator<Item = Member<'p>> {
@@ -172,7 +198,7 @@ impl<'p> Candidates<'p> {
     #[cold]
     fn remember(self, key: &Key, keep: &dyn Fn(Member<'p>) -> bool) -> &'p Option<Box<Subset>> {
         let Pool { list, standings, narrowings, .. } = self.pool;
-        let kept: Box<[_]> =
+        let kept: Arc<[_]> =
             self.members().filter(|one| keep(*one)).map(|one| one.at as u32).collect();
         let bytes = size_of::<Subset>() + size_of_val(&*kept);
         let subset =

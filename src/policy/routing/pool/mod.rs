@@ -12,7 +12,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub(crate) use self::candidates::{Candidates, Cut, Member};
+pub(crate) use self::candidates::{Candidates, Cut, Member, Roster};
 use self::subset::Subset;
 use super::Options;
 use crate::{
@@ -67,10 +67,16 @@ impl Store {
         Self { limit, used: AtomicUsize::new(0), cursors: Cursors::default() }
     }
 
-    /// Once over the limit: the bytes to free, with some room so that it is not needed again at once.
-    pub(crate) fn excess(&self) -> Option<usize> {
-        let used = self.used.load(Relaxed);
-        (used > self.limit).then(|| used - self.limit + self.limit / 8)
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.used() > self.limit
     }
 }
 

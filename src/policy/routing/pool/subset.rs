@@ -19,7 +19,7 @@ const RENDER_STEPS: usize = 50;
 
 pub(super) struct Subset {
     /// Indices into the pool's list, ascending.
-    pub members: Box<[u32]>,
+    pub members: Arc<[u32]>,
     /// How many are at least [`Standing::OnTrial`], and how many [`Standing::Sound`].
     pub usable: usize,
     pub sound: usize,
@@ -40,7 +40,7 @@ struct Warm {
 }
 
 impl Subset {
-    pub(super) fn new(members: Box<[u32]>, list: &InstanceList, standings: &[Standing]) -> Self {
+    pub(super) fn new(members: Arc<[u32]>, list: &InstanceList, standings: &[Standing]) -> Self {
         let count = |least| members.iter().filter(|at| standings[**at as usize] >= least).count();
         Self {
             usable: count(Standing::OnTrial),
@@ -57,7 +57,7 @@ impl Subset {
 
     pub(super) fn empty() -> &'static Self {
         static EMPTY: LazyLock<Subset> =
-            LazyLock::new(|| Subset::new(Box::default(), &InstanceList::default(), &[]));
+            LazyLock::new(|| Subset::new(Arc::default(), &InstanceList::default(), &[]));
         &EMPTY
     }
 }

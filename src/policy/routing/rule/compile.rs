@@ -29,13 +29,6 @@ pub(crate) struct Routes {
     pub(super) outbound: Box<[Route]>,
 }
 
-impl Routes {
-    /// Whether the caller's outbound routes are hidden, and so need not be fetched.
-    pub(crate) fn has_inbound(&self) -> bool {
-        !self.inbound.is_empty()
-    }
-}
-
 impl Compile for Routes {
     const KIND: RuleKind = RuleKind::Routing;
 

@@ -25,10 +25,10 @@ fn invented_values_overgrow_a_pool_and_dropping_it_frees_the_budget() {
     for n in 0..5000 {
         scene.pick(&request(&format!("meta.v=x{n}")), 0);
     }
-    assert!(scene.pool.is_overgrown() && store.excess().is_some());
+    assert!(scene.pool.is_overgrown() && store.is_full());
     assert_eq!(scene.reach("meta.v=1"), "i1");
     drop(scene);
-    assert_eq!(store.excess(), None);
+    assert!(!store.is_full());
 }
 
 #[test]

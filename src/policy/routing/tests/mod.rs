@@ -196,6 +196,6 @@ impl Scene {
     fn explain(&self, text: &str, stage: Stage) -> Step {
         let mut trace = Trace::new(true);
         self.routed(&request(text), 0, &mut trace);
-        trace.into_steps().into_iter().find(|step| step.stage == stage).unwrap()
+        trace.take_steps().unwrap().into_iter().find(|step| step.stage == stage).unwrap()
     }
 }

@@ -1,0 +1,133 @@
+//! The JSON of `Pick` and `Instances`, put together from bytes that were rendered once, and their text forms.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
+use serde::Serialize;
+
+use crate::{
+    api::{Response, reply},
+    engine::{
+        lookup::{About, Listed, Picked, Slow},
+        watch::Revised,
+    },
+    model::{Freshness, Revision},
+};
+
+const ADDRESS: HeaderName = HeaderName::from_static("polaris-address");
+const LANE: HeaderName = HeaderName::from_static("polaris-lane");
+
+/// What [`finish`] adds to an answer that is fresh and has nothing else to say.
+const USUAL_END: usize = r#","revision":"0123456789abcdef","stale":false}"#.len();
+
+pub(super) fn pick_json(Picked { chosen, backups, about }: Picked) -> Response {
+    const START: &[u8] = br#"{"instance":"#;
+    let instance = chosen.json();
+    // With no spare capacity, `Bytes` takes it over without an allocation of its own.
+    let mut body = Vec::with_capacity(START.len() + instance.len() + USUAL_END);
+    body.extend_from_slice(START);
+    body.extend_from_slice(instance);
+    if let Some(backups) = backups {
+        body.extend_from_slice(br#","backups":["#);
+        body.extend(backups.iter().map(|backup| backup.json()).collect::<Vec<_>>().join(&b','));
+        body.push(b']');
+    }
+    reply::bytes(reply::JSON, finish(body, &about))
+}
+
+/// The address, and each backup's on a further line.
+pub(super) fn pick_text(Picked { chosen, backups, about }: Picked) -> Response {
+    let address = &chosen.instance().address;
+    let mut body = address.escape_debug().to_string();
+    for backup in backups.into_iter().flatten() {
+        body.push('\n');
+        body.extend(backup.instance().address.escape_debug());
+    }
+    let mut response = Rendered::text(body, &about).response();
+    response.headers_mut().extend(HeaderValue::try_from(address).map(|value| (ADDRESS, value)));
+    response
+}
+
+/// A list, ready to be sent to any number of watchers.
+pub(super) struct Rendered {
+    body: Bytes,
+    revision: Revision,
+    freshness: Freshness,
+    form: Form,
+}
+
+enum Form {
+    Json,
+    Text { lane: Option<HeaderValue> },
+}
+
+pub(super) fn list_json(Listed { instances, about }: Listed) -> Result<Rendered, Slow> {
+    let About { revision, freshness, .. } = about;
+    let usual = About {
+        revision: instances.revision()?,
+        freshness: Freshness::default(),
+        lane: None,
+        explain: None,
+    };
+    let cached = instances
+        .body(|| finish([br#"{"instances":"#, &instances.to_json()[..]].concat(), &usual))?;
+    let body = match about == usual {
+        true => cached.clone(),
+        false => finish(cached[..cached.len() - USUAL_END].to_vec(), &about).into(),
+    };
+    Ok(Rendered { body, revision, freshness, form: Form::Json })
+}
+
+pub(super) fn list_text(Listed { instances, about }: Listed) -> Result<Rendered, Slow> {
+    instances.afford(5)?;
+    // Escaped, since a registry takes any text for a host.
+    let lines = instances.instances().flat_map(|one| one.address.escape_debug().chain(['\n']));
+    Ok(Rendered::text(lines.collect(), &about))
+}
+
+impl Rendered {
+    fn text(body: String, about: &About) -> Self {
+        let form = Form::Text { lane: about.lane.and_then(|lane| lane.try_into().ok()) };
+        Self { body: body.into(), revision: about.revision, freshness: about.freshness, form }
+    }
+
+    pub(super) fn response(&self) -> Response {
+        let Form::Text { lane } = &self.form else {
+            return reply::bytes(reply::JSON, self.body.clone());
+        };
+        let mut response = reply::text(self.body.clone(), self.revision, self.freshness);
+        response.headers_mut().extend(lane.clone().map(|lane| (LANE, lane)));
+        response
+    }
+}
+
+impl Revised for Rendered {
+    fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    fn freshness(&self) -> Freshness {
+        self.freshness
+    }
+}
+
+/// Adds the members that follow the instances, and closes the object.
+fn finish(mut body: Vec<u8>, about: &About) -> Vec<u8> {
+    body.extend_from_slice(br#","revision":""#);
+    body.extend_from_slice(about.revision.as_str().as_bytes());
+    body.push(b'"');
+    add(&mut body, br#","stale":"#, Some(about.freshness.stale));
+    add(&mut body, br#","age_ms":"#, about.freshness.age_ms);
+    add(&mut body, br#","degraded":"#, about.freshness.degraded);
+    add(&mut body, br#","lane":"#, about.lane);
+    add(&mut body, br#","explain":"#, about.explain.as_ref());
+    body.push(b'}');
+    body
+}
+
+fn add(body: &mut Vec<u8>, name: &[u8], value: Option<impl Serialize>) {
+    if let Some(value) = value {
+        body.extend_from_slice(name);
+        // Our own types always serialise.
+        serde_json::to_writer(body, &value).ok();
+    }
+}

@@ -1,0 +1,72 @@
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::*;
+use crate::{Instances, Request, Watch, testing::engine_on};
+
+/// The ids of the next answer and whether it is stale, unless a minute passes first.
+async fn next(watch: &mut Watch<Instances>) -> Option<(String, bool)> {
+    let list = timeout(Duration::from_secs(60), watch.next()).await.ok()?.unwrap().unwrap();
+    Some((ids(&json!(list)).join(" "), list.freshness.stale))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_hears_of_instances_rules_and_staleness() {
+    let server = server_with(json!([instance(1, json!({"version": "v1"}))]));
+    let engine = engine_on(server.transport(), "").await;
+    let (caller_namespace, caller_service) = (Some("shop".into()), Some("web".into()));
+    let request = Request { caller_namespace, caller_service, ..Request::default() };
+    let mut watch = engine.watch_instances(&orders(), request).unwrap();
+    assert_eq!(next(&mut watch).await, Some(("i1".into(), false)));
+
+    serve_instances(&server, two_versions());
+    assert_eq!(next(&mut watch).await, Some(("i1 i2".into(), false)));
+    serve(
+        &server,
+        "web",
+        "ROUTING",
+        "routing",
+        json!({"outbounds": [{"destinations": [to_version("v1")]}]}),
+    );
+    assert_eq!(next(&mut watch).await, Some(("i1".into(), false)));
+    serve_routes(&server, json!([{"destinations": [to_version("v2")]}]));
+    assert_eq!(next(&mut watch).await, Some(("i2".into(), false)));
+
+    serve_instances(&server, json!([instance(2, json!({"version": "v2"}))]));
+    assert_eq!(next(&mut watch).await, None, "the list is the same");
+    server.down();
+    assert_eq!(next(&mut watch).await, Some(("i2".into(), true)));
+    server.up();
+    assert_eq!(next(&mut watch).await, Some(("i2".into(), false)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draw_between_destinations_wakes_nobody() {
+    let server = server_with(two_versions());
+    serve_routes(&server, json!([{"destinations": [to_version("v1"), to_version("v2")]}]));
+    let engine = engine_on(server.transport(), "").await;
+    let mut watch = engine.watch_instances(&orders(), Request::default()).unwrap();
+    assert!(next(&mut watch).await.is_some());
+    for (port, version) in (3..12).map(|port| (port, "v3")).chain([(12, "v2")]) {
+        let mut instances = two_versions();
+        instances.as_array_mut().unwrap().push(instance(port, json!({"version": version})));
+        serve_instances(&server, instances);
+        assert_eq!(next(&mut watch).await.is_some(), version == "v2");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_and_a_long_poll_follow_a_service_from_before_it_exists() {
+    let server = Scripted::new();
+    let agent = agent_on(&server).await;
+    let path = format!("{ORDERS}/instances?all=true");
+    let mut events = agent.events(&path).await;
+    let missing = events.next().await.unwrap();
+    assert_eq!(missing.data["code"], "service_not_found");
+
+    serve_instances(&server, two_versions());
+    let polled = agent.get(&format!("{path}&revision={}", missing.id)).await.json;
+    assert_eq!(ids(&polled), ["i1", "i2"]);
+    assert_eq!(events.next().await.unwrap().data, polled);
+}

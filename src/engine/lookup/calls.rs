@@ -1,0 +1,112 @@
+//! Picking and listing a service's instances: typed, and in whatever shape a door wants.
+
+use std::sync::Arc;
+
+use super::{
+    Instances, Listed, LookupError, Pick, Picked, Roster, Scope, Slow, Stage, attempt::Job,
+};
+use crate::{
+    engine::{Engine, Watch, watch::Revised},
+    model::{Error, Request, ServiceKey},
+};
+
+impl Engine {
+    /// Routes `request`, then chooses one instance of `service` to call.
+    ///
+    /// Only the first lookup of a service waits for the registry.
+    pub async fn pick(
+        &self,
+        service: &ServiceKey,
+        request: &Request<'_>,
+    ) -> Result<Pick, LookupError> {
+        self.pick_as(names(service), request, Pick::of).await
+    }
+
+    /// The instances of `service` that may serve `request`, maybe none.
+    pub async fn instances(
+        &self,
+        service: &ServiceKey,
+        request: &Request<'_>,
+    ) -> Result<Instances, LookupError> {
+        self.list_as(names(service), request, Scope::Usable, Instances::of).await
+    }
+
+    /// Every instance of `service`, the unhealthy and isolated too.
+    pub async fn all_instances(&self, service: &ServiceKey) -> Result<Instances, Error> {
+        Ok(self.list_as(names(service), &Request::default(), Scope::All, Instances::of).await?)
+    }
+
+    /// [`Engine::instances`], as instances, rules, breakers and staleness change.
+    pub fn watch_instances(
+        &self,
+        service: &ServiceKey,
+        request: Request<'_>,
+    ) -> Result<Watch<Instances>, Error> {
+        self.watch_as(names(service), request, Scope::Usable, Instances::of)
+    }
+
+    /// [`Engine::all_instances`], as they change.
+    pub fn watch_all_instances(&self, service: &ServiceKey) -> Result<Watch<Instances>, Error> {
+        self.watch_as(names(service), Request::default(), Scope::All, Instances::of)
+    }
+
+    /// The usable instances for a request that says nothing of itself, such as a DNS query.
+    pub(crate) async fn usable(&self, namespace: &str, name: &str) -> Result<Roster, Error> {
+        let roster = |listed: Listed| Ok(listed.instances.roster());
+        Ok(self.list_as((namespace, name), &Request::default(), Scope::Usable, roster).await?)
+    }
+
+    /// `service` is a namespace and a name. `shape` sees the answer in place, so nothing is copied for it.
+    pub(crate) async fn pick_as<T: Send + 'static>(
+        &self,
+        service: (&str, &str),
+        request: &Request<'_>,
+        shape: fn(Picked) -> T,
+    ) -> Result<T, LookupError> {
+        let shared = &self.0.lookup.0;
+        let subject = shared.subject(service, request, Scope::Usable)?;
+        let allowed = self.0.breakers.refuse_if_open(&subject.service, request);
+        allowed.map_err(|error| LookupError::at(Stage::Breaker, error, request.explain))?;
+        shared.answer(&subject, request, Job::Pick(shape)).await
+    }
+
+    /// As [`Self::pick_as`]. A `shape` that gives up with [`Slow`] is called again off the runtime.
+    pub(crate) async fn list_as<T: Send + 'static>(
+        &self,
+        service: (&str, &str),
+        request: &Request<'_>,
+        scope: Scope,
+        shape: fn(Listed) -> Result<T, Slow>,
+    ) -> Result<T, LookupError> {
+        let shared = &self.0.lookup.0;
+        shared
+            .answer(&shared.subject(service, request, scope)?, request, Job::List(scope, shape))
+            .await
+    }
+
+    pub(crate) fn watch_as<T: Revised>(
+        &self,
+        service: (&str, &str),
+        request: Request<'_>,
+        scope: Scope,
+        shape: fn(Listed) -> Result<T, Slow>,
+    ) -> Result<Watch<T>, Error> {
+        let shared = self.0.lookup.0.clone();
+        let subject = shared.subject(service, &request, scope)?;
+        let entries = [&subject.service].into_iter().chain(&subject.caller);
+        let (signals, holds): (_, Vec<_>) =
+            entries.map(|entry| (entry.subscribe(), entry.hold())).unzip();
+        let kept = Arc::new((shared, subject, request.into_owned(), holds));
+        self.context().watchers.watch(signals, move || {
+            let kept = kept.clone();
+            async move {
+                let (shared, subject, request, _) = &*kept;
+                Ok(shared.answer(subject, request, Job::List(scope, shape)).await?)
+            }
+        })
+    }
+}
+
+pub(super) fn names(service: &ServiceKey) -> (&str, &str) {
+    (&service.namespace, &service.name)
+}

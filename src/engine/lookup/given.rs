@@ -1,0 +1,127 @@
+//! Routing and balancing over instances that the caller brings.
+
+use std::sync::Arc;
+
+use super::{
+    Instances, LookupError, Pick, Scope, Shared, Slow, Stage,
+    attempt::{Attempt, Job, Outcome, off_runtime},
+    calls::names,
+    subject::Subject,
+    view::View,
+};
+use crate::{
+    engine::Engine,
+    model::{
+        Error, Freshness, Instance, InstanceList, Request, ServiceInfo, ServiceKey, address,
+        instance_id,
+    },
+    policy::routing::Effort,
+};
+
+impl Engine {
+    /// Those of `instances` that may serve `request`, by the rules, switches and breakers of `service`.
+    ///
+    /// An empty `id` becomes the one that Polaris would derive. `address` is set from host and port.
+    pub async fn route(
+        &self,
+        service: &ServiceKey,
+        instances: Vec<Instance>,
+        request: &Request<'_>,
+    ) -> Result<Instances, LookupError> {
+        let shared = &self.0.lookup.0;
+        let instances = complete(instances, Some(service))?;
+        let subject = shared.subject(names(service), request, Scope::Usable)?;
+        shared.load(&subject, request).await;
+        if !subject.service.is_loaded(subject.needs) && subject.service.instances().is_none() {
+            let absence = shared.context.cache.absence(&subject.service);
+            return Err(LookupError::at(Stage::Candidates, absence, request.explain));
+        }
+        // A service that the registry does not know has no switches, but may have rules.
+        let info = subject.service.instances().as_ref().map(|list| list.service.clone());
+        let ServiceKey { namespace, name } = service.clone();
+        let info = info.unwrap_or(ServiceInfo { namespace, name, ..ServiceInfo::default() });
+        let job = Job::List(Scope::Usable, Instances::of);
+        shared.answer_over(info, instances, Some(subject), request, job).await
+    }
+
+    /// Chooses one of `instances`, with the health filter and no rules.
+    ///
+    /// An empty `id`, which `ring_hash` and `maglev` place an instance by, becomes the one that Polaris
+    /// would derive in `service`, or without one its address.
+    pub async fn balance(
+        &self,
+        service: Option<&ServiceKey>,
+        instances: Vec<Instance>,
+        request: &Request<'_>,
+    ) -> Result<Pick, LookupError> {
+        let instances = complete(instances, service)?;
+        self.0
+            .lookup
+            .0
+            .answer_over(ServiceInfo::default(), instances, None, request, Job::Pick(Pick::of))
+            .await
+    }
+}
+
+fn complete(
+    mut instances: Vec<Instance>,
+    service: Option<&ServiceKey>,
+) -> Result<Vec<Instance>, Error> {
+    service.map(ServiceKey::check).transpose()?;
+    for instance in &mut instances {
+        instance.address = address(&instance.host, instance.port);
+        if instance.id.is_empty() {
+            let derived =
+                service.map(|service| instance_id(service, &instance.host, instance.port));
+            instance.id = derived.unwrap_or_else(|| instance.address.clone());
+        }
+    }
+    instances.sort_by(|a, b| a.id.cmp(&b.id));
+    match instances.array_windows().find(|[a, b]| a.id == b.id) {
+        Some([twin, _]) => {
+            Err(Error::invalid(format!("`instances` has the id {:?} twice", twin.id)))
+        }
+        None => Ok(instances),
+    }
+}
+
+impl Shared {
+    /// Without a `subject` no router runs.
+    async fn answer_over<T: Send + 'static>(
+        self: &Arc<Self>,
+        service: ServiceInfo,
+        instances: Vec<Instance>,
+        subject: Option<Subject>,
+        request: &Request<'_>,
+        job: Job<T>,
+    ) -> Outcome<T> {
+        let list = Arc::new(InstanceList::new(service, instances));
+        let view =
+            View::new(list, subject.as_ref().map(|subject| &*subject.service), None, &self.store);
+        let (shared, request, seed) = (self.clone(), request.clone().into_owned(), rand::random());
+        let attempt = move |effort| {
+            let freshness =
+                subject.as_ref().map(|subject| shared.freshness(subject)).unwrap_or_default();
+            let attempt = Attempt {
+                shared: &shared,
+                options: if subject.is_some() { &shared.options } else { &shared.unrouted },
+                request: &request,
+                caller: subject.as_ref().and_then(|subject| subject.caller.as_deref()),
+                // The registry's own list, held or not, plays no part.
+                freshness: Freshness { degraded: None, ..freshness },
+                seed,
+            };
+            attempt.run(job, &view, effort)
+        };
+        match attempt(Effort::Brief) {
+            Ok(outcome) => return outcome,
+            Err(Slow) => {}
+        }
+        let turn = self.given_turn.clone().lock_owned().await;
+        off_runtime(move || {
+            let _turn = turn;
+            attempt(Effort::Unlimited)
+        })
+        .await
+    }
+}
