@@ -22,6 +22,8 @@ mod rules;
 mod state;
 mod store;
 mod table;
+#[cfg(test)]
+mod tests;
 mod txn;
 mod upkeep;
 mod writer;

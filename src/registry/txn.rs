@@ -98,7 +98,7 @@ impl<'a> Txn<'a> {
 
     /// Refuses changes that leave an entry without one that it needs, or overfill the table.
     pub(super) fn verify(&self) -> Result<(), Error> {
-        for Change { key, before, after, .. } in &self.changes {
+        for Change { key, .. } in &self.changes {
             let Some(record) = self.record(key) else {
                 let Some(user) = self.any_member(key) else { continue };
                 let detail = format!("{key} is in use: delete or change {user} first");
@@ -107,11 +107,13 @@ impl<'a> Txn<'a> {
             if let Some(missing) = record.needs().iter().find(|key| self.record(key).is_none()) {
                 return Err(Error::invalid(format!("{key} names {missing}, which does not exist")));
             }
-            let most = self.options.max_entries;
-            if before.is_none() && after.is_some() && self.len() > most {
-                let detail = format!("the registry is full: `registry.max_entries` is {most}");
-                return Err(Error::new(ErrorCode::Overloaded, detail));
-            }
+        }
+        let created = self.changes.iter().filter(|change| change.before.is_none()).count();
+        let deleted = self.changes.iter().filter(|change| change.after.is_none()).count();
+        let most = self.options.max_entries;
+        if created > deleted && self.len() > most {
+            let detail = format!("the registry is full: `registry.max_entries` is {most}");
+            return Err(Error::new(ErrorCode::Overloaded, detail));
         }
         Ok(())
     }

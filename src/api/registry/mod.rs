@@ -3,6 +3,8 @@
 mod entries;
 mod manifest;
 mod releases;
+#[cfg(test)]
+mod tests;
 
 use http::Method;
 use utoipa::OpenApi;

@@ -175,7 +175,8 @@ impl Node {
             None if pairs.contains_key("service") => "v1.NearbyRoutingConfig",
             None => "v1.RuleRoutingConfig",
         };
-        let message = any.parent_pool().get_message_by_name(name);
+        let message =
+            any.parent_pool().get_message_by_name(name).filter(|it| it.package_name() == "v1");
         let message =
             message.ok_or_else(|| self.wrong(path, format!("unknown `@type` {name:?}")))?;
         let mut fields = self.fields(&message, path, source)?;

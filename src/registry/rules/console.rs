@@ -5,22 +5,12 @@
 //! - What a server sets (ids, revisions, times) is dropped, so a rule read from one applies as it is.
 //! - A rule that cannot be placed is refused. One that would have no effect draws a warning.
 
-use std::{collections::BTreeSet, sync::Arc};
-
 use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
-use super::{Document, Served, items, selected, text};
+use super::{Document, drop_fields, items, items_mut, selected, text, trial::skipped_by_agents};
 use crate::{
     model::{Error, Revision, RuleKind, ServiceKey},
-    policy::{
-        Compile,
-        admission::Lists,
-        breaker::{BreakerRules, Detectors},
-        lossless::Lossless,
-        quota::RateLimits,
-        routing::{Lanes, NearbyRules, Routes},
-    },
     registry::{
         auth::check_pattern,
         key::{Key, Kind},
@@ -51,19 +41,6 @@ fn canonical<M: prost::Name + Default>(json: Value) -> Result<Value, Error> {
     let mut body = wire::to_json(&wire::from_json::<M>(json)?);
     drop_fields(&mut body, &SET_BY_SERVER);
     Ok(body)
-}
-
-fn drop_fields(object: &mut Value, names: &[&str]) {
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|name, _| !names.contains(&name.as_str()));
-    }
-}
-
-fn items_mut<'a>(
-    object: &'a mut Value,
-    field: &str,
-) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 /// Completes and checks the `namespace` and `service` of `selector`, which is at `path`.
@@ -247,29 +224,6 @@ pub(in crate::registry) fn date_lanes(group: &mut Document, before: Option<&Docu
         }
     }
     group.revision = Revision::of(&group.body).to_string();
-}
-
-/// Compiles the rule as each of its services' agents would, and says what they would skip.
-fn skipped_by_agents(document: &Document) -> Result<Vec<String>, Error> {
-    let mut skipped = Vec::new();
-    let Some(kind) = document.served_as else { return Ok(Vec::new()) };
-    let rule = Arc::new(document.clone());
-    for owner in document.owners.iter().take(16) {
-        let reply = Served::new(kind, owner.clone(), vec![rule.clone()]).message()?;
-        let rules = &wire::rule_document(kind, &reply);
-        match kind {
-            RuleKind::Routing => _ = Routes::compile(rules, &mut skipped),
-            RuleKind::RateLimit => _ = RateLimits::compile(rules, &mut skipped),
-            RuleKind::CircuitBreaker => _ = BreakerRules::compile(rules, &mut skipped),
-            RuleKind::FaultDetector => _ = Detectors::compile(rules, &mut skipped),
-            RuleKind::Lanes => _ = Lanes::compile(rules, &mut skipped),
-            RuleKind::Nearby => _ = NearbyRules::compile(rules, &mut skipped),
-            RuleKind::Lossless => _ = Lossless::compile(rules, &mut skipped),
-            RuleKind::BlockAllowLists => _ = Lists::compile(rules, &mut skipped),
-        }
-    }
-    let reasons: BTreeSet<_> = skipped.into_iter().map(|rule| rule.reason).collect();
-    Ok(reasons.into_iter().map(|reason| format!("agents will skip it: {reason}")).collect())
 }
 
 /// A contract is known by its service, its type (or, from older clients, name), protocol and version.

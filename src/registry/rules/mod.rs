@@ -2,6 +2,7 @@
 
 mod console;
 mod served;
+mod trial;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,6 +32,19 @@ pub(super) struct Document {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+fn drop_fields(object: &mut Value, names: &[&str]) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|name, _| !names.contains(&name.as_str()));
+    }
+}
+
+fn items_mut<'a>(
+    object: &'a mut Value,
+    field: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(field).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {

@@ -1,0 +1,178 @@
+use super::*;
+
+fn fixture_file(name: &str) -> String {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/console").join(name);
+    std::fs::read_to_string(path).unwrap()
+}
+
+/// Leaves out what a server makes up.
+fn comparable(mut json: Value) -> Value {
+    match &mut json {
+        Value::Object(fields) => {
+            fields.retain(|name, _| {
+                !["id", "revision", "ctime", "mtime", "extendInfo"].contains(&&**name)
+            });
+            fields.values_mut().for_each(|field| *field = comparable(field.take()));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| *item = comparable(item.take())),
+        _ => {}
+    }
+    json
+}
+
+async fn served(fixture: &Fixture, kind: DiscoverType, name: &str) -> Value {
+    wire::to_json(&fixture.discover(kind, name).await)
+}
+
+#[tokio::test]
+async fn console_bodies_are_served_as_polaris_serves_them() {
+    for (key, body, reply) in [
+        ("routing", "routing.json", "routing.main.reply.json"),
+        ("rate_limits", "rate-limit.json", "rate-limit.reply.json"),
+        ("circuit_breakers", "circuit-breaker.json", "circuit-breaker.reply.json"),
+        ("fault_detectors", "fault-detect.json", "fault-detect.reply.json"),
+    ] {
+        let list = fixture_file(body);
+        let single = serde_json::from_str::<Value>(&list).unwrap()[0].to_string();
+        let fixture = Fixture::new().await;
+        let applied = fixture.apply(&format!("{{\"{key}\": {list}}}")).await.unwrap();
+        assert_eq!((applied.changes.len(), applied.warnings), (1, vec![]));
+        for other_form in
+            [format!("{key}: {single}"), format!("{key}: [{}]", list.replace('\n', " "))]
+        {
+            assert_eq!(fixture.apply(&other_form).await.unwrap().unchanged, 1);
+        }
+
+        let recorded: v1::DiscoverResponse =
+            message(serde_json::from_str(&fixture_file(reply)).unwrap());
+        let ours = fixture.ask(question(recorded.r#type, "orders", "")).await;
+        assert_eq!(comparable(wire::to_json(&ours)), comparable(wire::to_json(&recorded)), "{key}");
+
+        fixture.prune("version: 1").await.unwrap();
+        let cleared = fixture.ask(question(recorded.r#type, "orders", &revision(&ours))).await;
+        assert_eq!(cleared.code, Some(code::SUCCESS));
+        assert!(!wire::to_json(&cleared).to_string().contains("\"rules\""));
+        assert_ne!(revision(&cleared), revision(&ours));
+    }
+}
+
+#[tokio::test]
+async fn routes_go_to_both_ends_by_priority_and_patterns_take_the_service_name() {
+    let fixture = Fixture::with(
+        "
+services: [{namespace: shop, name: orders, aliases: [{name: checkout}]}]
+routing:
+  - {name: late, enable: true, priority: 2, namespace: shop, routing_config: {rules: [
+      {sources: [{service: web, arguments: [{type: CALLER_METADATA, key: team, value: a}, {type: METHOD, value: GET}]}],
+       destinations: [{service: orders, weight: 1}, {service: stock, weight: 1}]}]}}
+  - {name: early, enable: true, priority: 1, routing_config: {destinations: [{namespace: shop, service: '*', weight: 1}]}}
+  - {name: disabled, enable: false, routing_config: {rules: [{destinations: [{namespace: shop, service: orders, weight: 1}]}]}}
+",
+    )
+    .await;
+    let routing = served(&fixture, DiscoverType::Routing, "orders").await["routing"].take();
+    let inbounds = routing["inbounds"].as_array().unwrap();
+    let ends: Vec<_> =
+        (inbounds.iter().flat_map(|route| route["destinations"].as_array().unwrap()))
+            .map(|to| json!([to["name"], to["service"]]))
+            .collect();
+    assert_eq!(ends, [json!(["early", "orders"]), json!(["late", "orders"])]);
+    let labels = json!({"team": {"value": "a"}, "$method": {"value": "GET"}});
+    assert_eq!(
+        inbounds[1]["sources"],
+        json!([{"namespace": "shop", "service": "web", "metadata": labels}])
+    );
+    assert_eq!(routing["outbounds"], Value::Null);
+    assert_eq!(served(&fixture, DiscoverType::Routing, "checkout").await["routing"], routing);
+
+    let caller = served(&fixture, DiscoverType::Routing, "web").await;
+    assert_eq!(caller["routing"]["outbounds"][0]["destinations"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn the_kinds_that_polaris_drops_are_served_too() {
+    let lanes = format!("{{\"lanes\": {}}}", fixture_file("lane-group.json"));
+    let fixture = Fixture::with(&lanes).await;
+    let manifest = "
+routing:
+  - name: near
+    enable: true
+    routingPolicy: NearbyPolicy
+    routingConfig: {'@type': type.googleapis.com/v1.NearbyRoutingConfig, namespace: shop, service: orders, matchLevel: ZONE}
+rate_limits: [{name: busy, namespace: shop, service: orders, type: LOCAL, resource: CONCURRENCY, concurrency_amount: {max_amount: 3}}]
+lossless: [{namespace: shop, service: orders, lossless_online: {warmup: {enable: true, interval_second: 60}}}]
+block_allow_lists:
+  - {name: bots, enable: true, namespace: shop, service: orders,
+     block_allow_config: [{block_allow_policy: BLOCK_LIST, arguments: [{type: HEADER, key: ua, value: bot}]}]}
+";
+    assert_eq!(fixture.apply(manifest).await.unwrap().warnings, [""; 0]);
+    for (kind, service, pointer, expected) in [
+        (DiscoverType::Lane, "orders", "/lanes/0/rules/0/group_name", json!("checkout")),
+        (DiscoverType::Lane, "web", "/lanes/0/name", json!("checkout")),
+        (DiscoverType::Lane, "stock", "/lanes", Value::Null),
+        (
+            DiscoverType::NearbyRouteRule,
+            "orders",
+            "/nearbyRouteRules/0/routing_config/match_level",
+            json!("ZONE"),
+        ),
+        (DiscoverType::Routing, "orders", "/routing/inbounds", Value::Null),
+        (
+            DiscoverType::RateLimit,
+            "orders",
+            "/rateLimit/rules/0/concurrencyAmount/maxAmount",
+            json!(3),
+        ),
+        (
+            DiscoverType::Lossless,
+            "orders",
+            "/losslessRuleList/0/losslessOnline/warmup/intervalSecond",
+            json!(60),
+        ),
+        (DiscoverType::BlockAllowRule, "orders", "/blockAllowListRule/0/name", json!("bots")),
+    ] {
+        let reply = served(&fixture, kind, service).await;
+        assert_eq!(reply.pointer(pointer).unwrap_or_default(), &expected, "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn a_lane_keeps_its_times_until_it_is_switched() {
+    let lane = |fields: &str| {
+        format!(
+            "lanes: [{{name: g, destinations: [{{service: orders}}], rules: [{{name: blue, {fields}}}]}}]"
+        )
+    };
+    let long_ago = "2020-01-01 00:00:00";
+    let fixture =
+        Fixture::with(&lane(&format!("enable: false, ctime: '{long_ago}', etime: '{long_ago}'")))
+            .await;
+    assert_eq!(fixture.apply(&lane("enable: false")).await.unwrap().unchanged, 1);
+    fixture.apply(&lane("enable: true")).await.unwrap();
+    let rule = &fixture.list(Kind::Lanes)[0]["rules"][0];
+    assert_eq!(rule["ctime"], long_ago);
+    assert!(rule["etime"].as_str().unwrap() > long_ago);
+}
+
+#[tokio::test]
+async fn a_rule_that_would_have_no_effect_draws_a_warning_with_its_line() {
+    let manifest = "
+routing:
+  - {name: a, routing_config: {rules: [{destinations: [{service: s, weight: 1}]}]}}
+  - {name: b, enable: true, routing_config: {rules: [{destinations: [{service: s}]}]}}
+  - {name: c, enable: true, routing_config: {rules: [{destinations: [{service: s, weight: 1, labels: {v: {type: REGEX, value: '('}}}]}]}}
+rate_limits:
+  - {name: d, service: s, action: explode, amounts: [{maxAmount: 1, validDuration: 1m}]}
+";
+    let warnings = Fixture::new().await.apply(manifest).await.unwrap().warnings;
+    let expected = [
+        ("line 3", "`enable`"),
+        ("line 4", "`weight`"),
+        ("line 5", "pattern"),
+        ("line 7", "explode"),
+    ];
+    assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
+    for (warning, (line, cause)) in warnings.iter().zip(expected) {
+        assert!(warning.contains(line) && warning.contains(cause), "{warning}");
+    }
+}
