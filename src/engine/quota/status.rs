@@ -63,3 +63,19 @@ impl Trouble {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trouble_that_comes_and_goes_is_logged_once_a_minute() {
+        let mut trouble = Trouble::default();
+        let logged = (0..100).filter(|second| {
+            trouble.end("over");
+            trouble.begin(Duration::from_secs(*second), "again");
+            trouble.logged
+        });
+        assert_eq!(logged.collect::<Vec<_>>(), [0, 60]);
+    }
+}

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::*;
+use super::{counters::Outcome, *};
 use crate::model::Request;
 
 /// The start of an hour.

@@ -30,12 +30,11 @@ use crate::{
 struct Cluster {
     registry: Scripted,
     limiter: Arc<Mutex<(Transport, CancellationToken)>>,
-    /// For each message, each way.
     delay: Arc<Delay>,
     dials: Arc<AtomicUsize>,
 }
 
-/// Each half of an open stream holds a clone of the inner `Arc`.
+/// For each message, each way. Each half of an open stream holds a clone of the `Arc`.
 struct Delay(Arc<Mutex<Duration>>);
 
 fn fresh_limiter() -> (Transport, CancellationToken) {
