@@ -1,0 +1,76 @@
+//! Publishing, and waiting until reads show it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+
+use super::{Shared, answers::Published, entry::Hold, follow::QUICK_INTERVAL};
+use crate::{
+    model::{Error, ErrorCode, Revision},
+    upstream::config::{ConfigKey, md5},
+};
+
+pub(crate) const LARGEST_CONTENT: usize = 1 << 20;
+/// Polaris takes a second or two to show a release.
+const SHOW_WITHIN: Duration = Duration::from_secs(3);
+
+impl Shared {
+    pub(super) async fn publish(
+        self: &Arc<Self>,
+        key: &ConfigKey,
+        content: &str,
+    ) -> Result<Published, Error> {
+        if !self.may_publish {
+            let detail = "this agent does not publish to Polaris: start it with --allow-publish";
+            return Err(Error::new(ErrorCode::Forbidden, detail));
+        }
+        key.check()?;
+        if content.len() > LARGEST_CONTENT {
+            let detail = format!(
+                "the content may be at most {LARGEST_CONTENT} bytes, not {}",
+                content.len()
+            );
+            return Err(Error::new(ErrorCode::TooLarge, detail));
+        }
+        let stopped = || Error::new(ErrorCode::Unavailable, "the agent is stopping");
+        let entry = self.table.hold(key)?;
+        let turn = entry.publishing.clone().lock_owned().await;
+        let place = self.publishes.clone().acquire_owned().await.map_err(|_| stopped())?;
+        // In a task, so that a caller who hangs up leaves no draft without its release.
+        let (shared, content, (reply, replied)) =
+            (self.clone(), content.to_owned(), oneshot::channel());
+        self.context.tasks.spawn(async move {
+            reply.send(shared.write(&entry, &content).await).ok();
+            drop((turn, place));
+        });
+        replied.await.map_err(|_| stopped())?
+    }
+
+    async fn write(self: &Arc<Self>, entry: &Hold, content: &str) -> Result<Published, Error> {
+        let replaced = match self.context.standalone {
+            true => self.client.publish_embedded(&entry.key, content).await.map(|()| None)?,
+            false => self.client.publish(&entry.key, content).await?,
+        };
+        let shown = async {
+            loop {
+                self.check_now(entry).await;
+                match entry.file() {
+                    Ok(file) if Some(file.version) == replaced => {}
+                    Ok(file) if *file.content == *content => return Some(file.version),
+                    Ok(file) if Some(file.version) > replaced => return None,
+                    _ => {}
+                }
+                sleep(QUICK_INTERVAL).await;
+            }
+        };
+        let version = timeout(SHOW_WITHIN, shown).await.unwrap_or_default();
+        if let Some(group) = self.table.get(&ConfigKey { name: String::new(), ..entry.key.clone() })
+        {
+            timeout(self.options.timeout, self.check_now(&group)).await.ok();
+        }
+        Ok(Published { version, md5: md5(content), revision: Revision::of(content) })
+    }
+}

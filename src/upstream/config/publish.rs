@@ -1,0 +1,166 @@
+//! Publishing a file on Polaris, whose clients can read releases but not drafts.
+//!
+//! - A new file, and a plain one whose draft is its release, take one compare-and-set.
+//! - Any other has its draft overwritten and then released, encrypted if its release is. Reads
+//!   trail writes by a second or two, so the release is first read again after that long.
+//! - A draft with no release is refused, since nothing tells whether it is encrypted.
+//! - So is a file with a gray release, before its draft is touched.
+//! - Every write replaces the format and the tags, so those are sent again.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Client, ConfigKey, Grpc, crypto, refusal};
+use crate::{
+    model::{Error, ErrorCode, Metadata},
+    wire::{
+        code,
+        v1::{self, ClientConfigFileInfo, ConfigClientResponse},
+    },
+};
+
+/// How far Polaris's reads trail its writes. They may then miss the file for as long again.
+const READ_LAG: Duration = Duration::from_millis(1200);
+const LOOKS: usize = 3;
+
+impl Client {
+    /// Publishes on Polaris, and gives the version that was replaced.
+    pub(crate) async fn publish(
+        &self,
+        key: &ConfigKey,
+        content: &str,
+    ) -> Result<Option<u64>, Error> {
+        let mut release = self.released(key, &Metadata::default()).await?;
+        if !release.as_ref().is_some_and(crypto::is_encrypted) {
+            let base = release.clone().unwrap_or_default();
+            let reply = self.upsert(key, content, format(&key.name), base).await?;
+            if reply.code != Some(code::CONFLICT) {
+                return accepted(reply).map(|()| release.and_then(|file| file.version));
+            }
+            release = self.released_after_lag(key).await?;
+        }
+        let release = release.ok_or_else(|| {
+            conflict("it has a draft that was never released and may be encrypted: release or delete that draft in Polaris first")
+        })?;
+        if self.list(key).await?.iter().filter(|(name, _)| *name == key.name).count() > 1 {
+            return Err(conflict("it has a gray release: finish or stop that in Polaris first"));
+        }
+        self.overwrite(key, content, &release).await.map(|()| release.version)
+    }
+
+    /// Publishes on the embedded registry, which needs no condition and keeps what is left out.
+    pub(crate) async fn publish_embedded(
+        &self,
+        key: &ConfigKey,
+        content: &str,
+    ) -> Result<(), Error> {
+        accepted(self.upsert(key, content, "", ClientConfigFileInfo::default()).await?)
+    }
+
+    async fn released_after_lag(
+        &self,
+        key: &ConfigKey,
+    ) -> Result<Option<ClientConfigFileInfo>, Error> {
+        for _ in 0..LOOKS {
+            sleep(READ_LAG).await;
+            if let Some(release) = self.released(key, &Metadata::default()).await? {
+                return Ok(Some(release));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn upsert(
+        &self,
+        key: &ConfigKey,
+        content: &str,
+        format: &str,
+        base: ClientConfigFileInfo,
+    ) -> Result<ConfigClientResponse, Error> {
+        let ClientConfigFileInfo { namespace, group, file_name, .. } = key.message();
+        let message = v1::ConfigFilePublishInfo {
+            namespace,
+            group,
+            file_name,
+            content: Some(content.into()),
+            format: Some(format.into()),
+            tags: own_tags(&base),
+            md5: base.md5,
+            ..Default::default()
+        };
+        let upsert = |mut grpc: Grpc, request| async move {
+            grpc.upsert_and_publish_config_file(request).await
+        };
+        self.call(message, upsert).await
+    }
+
+    async fn overwrite(
+        &self,
+        key: &ConfigKey,
+        content: &str,
+        release: &ClientConfigFileInfo,
+    ) -> Result<(), Error> {
+        let ClientConfigFileInfo { namespace, group, file_name, .. } = key.message();
+        let encrypted = crypto::is_encrypted(release);
+        let draft = v1::ConfigFile {
+            namespace: namespace.clone(),
+            group: group.clone(),
+            name: file_name.clone(),
+            content: Some(content.into()),
+            format: Some(format(&key.name).into()),
+            tags: own_tags(release),
+            encrypted: Some(encrypted),
+            encrypt_algo: encrypted.then(|| crypto::ALGORITHM.into()),
+            // Polaris skips an update whose content equals the draft's comment, such as empty content.
+            comment: content.is_empty().then(|| "empty".into()),
+            ..Default::default()
+        };
+        let update =
+            |mut grpc: Grpc, request| async move { grpc.update_config_file(request).await };
+        let create =
+            |mut grpc: Grpc, request| async move { grpc.create_config_file(request).await };
+        let publish =
+            |mut grpc: Grpc, request| async move { grpc.publish_config_file(request).await };
+        let mut reply = self.call(draft.clone(), update).await?;
+        if reply.code == Some(code::NOT_FOUND) {
+            reply = self.call(draft, create).await?;
+        }
+        accepted(reply)?;
+        // With no release name: one that was used before would bring back its old content.
+        let release = v1::ConfigFileRelease { namespace, group, file_name, ..Default::default() };
+        accepted(self.call(release, publish).await?)
+    }
+}
+
+fn own_tags(release: &ClientConfigFileInfo) -> Vec<v1::ConfigFileTag> {
+    let servers = [crypto::ALGORITHM_TAG, crypto::KEY_TAG, crypto::MARK_TAG];
+    let own = |tag: &&v1::ConfigFileTag| !servers.contains(&tag.key.as_deref().unwrap_or_default());
+    release.tags.iter().filter(own).cloned().collect()
+}
+
+/// How the console highlights the file. Clients cannot read the present one.
+fn format(name: &str) -> &'static str {
+    match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        "yaml" | "yml" => "yaml",
+        "json" => "json",
+        "xml" => "xml",
+        "html" => "html",
+        "properties" => "properties",
+        _ => "text",
+    }
+}
+
+fn accepted(reply: ConfigClientResponse) -> Result<(), Error> {
+    match reply.code.unwrap_or_default() {
+        code::SUCCESS | code::NO_NEED_UPDATE => Ok(()),
+        other @ code::CONFIG_TOO_LONG => {
+            Err(Error::new(ErrorCode::TooLarge, refusal(other, reply.info).detail()))
+        }
+        other => Err(refusal(other, reply.info)),
+    }
+}
+
+fn conflict(cause: &str) -> Error {
+    Error::new(ErrorCode::Conflict, format!("the file cannot be published, as {cause}"))
+}
