@@ -1,12 +1,178 @@
-//! The provider routes.
+//! Registering, showing life, draining and deregistering.
 
-use utoipa::OpenApi;
+use std::{net::IpAddr, time::Duration};
 
-use super::Route;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{Method, StatusCode};
+use serde::Serialize;
+use utoipa::{OpenApi, ToSchema};
+
+use super::{
+    Answer, Call, Route, call::Peer, describe::NothingElse, reply, router::Access, watch::events,
+};
+use crate::engine::provider::{
+    Drain, Drained, Provider, Registration, RegistrationState, RegistrationStatus,
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(OpenApi)]
+#[openapi(paths(
+    register,
+    list_registrations,
+    get_registration,
+    heartbeat,
+    hold,
+    drain,
+    deregister
+))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![]
+    vec![
+        Route::new(Method::POST, "/v1/registrations", register),
+        Route::new(Method::GET, "/v1/registrations", list_registrations),
+        Route::new(Method::GET, "/v1/registrations/{id}", get_registration),
+        Route::new(Method::DELETE, "/v1/registrations/{id}", deregister),
+        Route::new(Method::POST, "/v1/registrations/{id}/heartbeat", heartbeat)
+            .access(Access::Vital),
+        Route::new(Method::GET, "/v1/registrations/{id}/hold", hold),
+        Route::new(Method::POST, "/v1/registrations/{id}/drain", drain),
+    ]
+}
+
+#[derive(Serialize, ToSchema)]
+struct Registrations {
+    registrations: Vec<RegistrationStatus>,
+}
+
+fn provider(call: &Call) -> &Provider {
+    &call.engine().0.provider
+}
+
+fn remote(call: &Call) -> Option<IpAddr> {
+    match call.peer {
+        Peer::Remote(address) => Some(address),
+        Peer::Local(_) | Peer::Unix => None,
+    }
+}
+
+/// Register an instance
+///
+/// Creates or updates the registration of that namespace, service, host and port.
+#[utoipa::path(
+    post, path = "/v1/registrations", tag = "registration", request_body = Registration,
+    responses(
+        (status = 200, description = "The registry has it", body = RegistrationStatus),
+        (status = 202, description = "The registry cannot be reached, or the app is not yet up", body = RegistrationStatus),
+    ),
+)]
+async fn register(call: Call) -> Answer {
+    call.no_query()?;
+    let registration = provider(&call).register(call.json()?, remote(&call)).await?;
+    let status = match registration.state {
+        RegistrationState::Registered => StatusCode::OK,
+        _ => StatusCode::ACCEPTED,
+    };
+    Ok(reply::with_status(status, reply::json(&registration)))
+}
+
+/// List this agent's registrations
+#[utoipa::path(
+    get, path = "/v1/registrations", tag = "registration",
+    responses((status = 200, description = "By service and address", body = Registrations)),
+)]
+async fn list_registrations(call: Call) -> Answer {
+    call.no_query()?;
+    Ok(reply::json(&Registrations { registrations: provider(&call).list(remote(&call)) }))
+}
+
+/// Show one registration
+#[utoipa::path(
+    get, path = "/v1/registrations/{id}", tag = "registration",
+    responses((status = 200, description = "The registration", body = RegistrationStatus)),
+)]
+async fn get_registration(call: Call) -> Answer {
+    call.no_query()?;
+    Ok(reply::json(&provider(&call).get(&call.segment(0)?, remote(&call))?))
+}
+
+/// Say that the app lives
+///
+/// A 404 tells the app to register again.
+#[utoipa::path(
+    post, path = "/v1/registrations/{id}/heartbeat", tag = "registration",
+    responses((status = 204, description = "Noted")),
+)]
+async fn heartbeat(call: Call) -> Answer {
+    call.no_query()?;
+    call.json::<NothingElse>()?;
+    provider(&call).heartbeat(&call.segment(0)?, remote(&call))?;
+    Ok(reply::empty(StatusCode::NO_CONTENT))
+}
+
+/// Stay alive while this stream is open
+///
+/// For `connection` liveness. If the agent ends the stream, open it again within `ttl`.
+#[utoipa::path(
+    get, path = "/v1/registrations/{id}/hold", tag = "registration",
+    responses((
+        status = 200, description = "One event with the registration, then comments",
+        content_type = "text/event-stream", body = String,
+    )),
+)]
+async fn hold(call: Call) -> Answer {
+    call.no_query()?;
+    let id = call.segment(0)?;
+    let hold = provider(&call).hold(&id, remote(&call))?;
+    let registration = provider(&call).get(&id, remote(&call))?;
+    let json = serde_json::to_string(&registration).unwrap_or_default();
+    let end = stream::once(async move { hold.ended().await }).filter_map(|()| async { None });
+    Ok(events(stream::iter([Bytes::from(format!("data: {json}\n\n"))]).chain(end)))
+}
+
+/// Take an instance out of rotation, and wait until callers have noticed
+///
+/// Heartbeats do not undo it; registering again does. The parameters may also be given in the body.
+#[utoipa::path(
+    post, path = "/v1/registrations/{id}/drain", tag = "registration",
+    params(
+        ("owner" = Option<String>, Query, description = "Act only once no other owner is left"),
+        ("settle" = Option<String>, Query, description = "How long callers get to notice: `3s` by default", example = "0s"),
+        ("timeout" = Option<String>, Query, description = "How long to wait for the registry: `15s` by default", example = "1s"),
+    ),
+    request_body = Option<Drain>,
+    responses((status = 200, description = "Whether the drain is confirmed", body = Drained)),
+)]
+async fn drain(call: Call) -> Answer {
+    let mut drain: Drain = call.json()?;
+    call.query(|param| {
+        match &*param.name {
+            "owner" => drain.owner = Some(param.value.into()),
+            "settle" => drain.settle = Some(param.duration(LONGEST_WAIT)?),
+            "timeout" => drain.timeout = Some(param.duration(LONGEST_WAIT)?),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    Ok(reply::json(&provider(&call).drain(&call.segment(0)?, drain, remote(&call)).await?))
+}
+
+/// Remove an instance
+#[utoipa::path(
+    delete, path = "/v1/registrations/{id}", tag = "registration",
+    params(("owner" = Option<String>, Query, description = "Act only once no other owner is left")),
+    responses((status = 204, description = "It is gone, or will be once the registry can be reached")),
+)]
+async fn deregister(call: Call) -> Answer {
+    let mut owner = None;
+    call.query(|param| {
+        let known = param.name == "owner";
+        owner = known.then(|| param.value.into());
+        Ok(known)
+    })?;
+    call.json::<NothingElse>()?;
+    provider(&call).deregister(&call.segment(0)?, owner, remote(&call)).await?;
+    Ok(reply::empty(StatusCode::NO_CONTENT))
 }

@@ -1,46 +1,75 @@
-//! Registrations.
+//! Registrations. Each is one desired state, reconciled with what the registry shows.
+//!
+//! Calls (`register`, `leave`, `evidence`) and time (`clock`, `probes`) change a registration's
+//! `state`, always through `Core::update`. The state names its next step, which is a read (`reader`)
+//! or a write (`writer`); its `ledger` takes in what comes back, and `disk` keeps it.
 
-use std::sync::Arc;
+mod calls;
+mod clock;
+mod disk;
+mod evidence;
+mod leave;
+mod ledger;
+mod life;
+mod liveness;
+mod options;
+mod probes;
+mod reader;
+mod register;
+mod registration;
+mod report;
+mod shown;
+mod state;
+mod table;
+mod writer;
 
-use serde::{Deserialize, Serialize};
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
+use futures_util::{StreamExt, stream};
+use parking_lot::RwLock;
+use tokio::{
+    sync::{Notify, Semaphore, oneshot},
+    time::{Instant, timeout},
+};
+
+pub(crate) use self::{
+    options::{OnStop, Options},
+    public::*,
+    report::Status,
+};
+use self::{
+    state::State,
+    table::{Entry, Table},
+};
 use super::Context;
-use crate::model::Error;
+use crate::{
+    model::{Error, ErrorCode, ServiceKey},
+    store::Durability,
+    upstream::Health,
+};
 
 pub(crate) mod public {
-    pub use super::Registration;
+    pub use super::{
+        evidence::Hold,
+        leave::Drain,
+        liveness::{Liveness, LivenessKind},
+        registration::Registration,
+        report::{Drained, RegistrationState, RegistrationStatus},
+    };
 }
 
-/// The `[provider]` settings.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Options {}
-
-impl Options {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-/// What an app asks to be registered as.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Registration {}
-
-impl Registration {
-    /// As a registration from the settings.
-    pub(crate) fn check_configured(&self) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-/// What becomes of registrations when the agent stops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum OnStop {
-    #[default]
-    Keep,
-    Deregister,
-}
+/// Polaris shows a write within a second.
+const LAG: Duration = Duration::from_millis(1500);
+const WRITES_AT_ONCE: usize = 128;
+/// How long a call waits for the registry in this process, which is slow only if its disk is.
+const EMBEDDED_PATIENCE: Duration = Duration::from_secs(30);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
+/// Registrations of a service that are searched for a metadata key.
+const SEARCHED: usize = 64;
 
 pub(crate) struct Setup {
     pub options: Options,
@@ -49,16 +78,180 @@ pub(crate) struct Setup {
     pub configured: Vec<Registration>,
 }
 
-pub(crate) struct Provider {}
+/// In its calls, `caller` is the address of a caller on another host, who may see and act on that
+/// host's registrations only.
+pub(crate) struct Provider(Arc<Core>);
+
+struct Core {
+    context: Arc<Context>,
+    options: Options,
+    on_stop: OnStop,
+    table: RwLock<Table>,
+    /// Wakes the clock, which stands still while the table is empty.
+    first_entry: Notify,
+    reads: reader::Reads,
+    disk: disk::Disk,
+    writers: Semaphore,
+    holds: Arc<Semaphore>,
+    withdrawn: AtomicBool,
+    counts: report::Counts,
+}
 
 impl Provider {
-    pub(super) async fn start(_: &Arc<Context>, _: Setup) -> Result<Self, Error> {
-        Ok(Self {})
+    pub(super) async fn start(context: &Arc<Context>, setup: Setup) -> Result<Self, Error> {
+        let Setup { options, on_stop, configured } = setup;
+        let core = Arc::new(Core {
+            context: context.clone(),
+            table: RwLock::default(),
+            first_entry: Notify::new(),
+            reads: reader::Reads::default(),
+            disk: disk::Disk::new(context.folder("registrations", Durability::Synced)),
+            writers: Semaphore::new(WRITES_AT_ONCE),
+            holds: Arc::new(Semaphore::new(options.max_holds)),
+            withdrawn: AtomicBool::new(false),
+            counts: report::Counts::default(),
+            options,
+            on_stop,
+        });
+        for record in core.disk.load().await? {
+            let state = State::restored(record, !context.standalone, Instant::now());
+            let entry = core.table.write().insert(state);
+            core.update(&entry, |state| core.start_probing(&entry, state));
+        }
+        // Working out the advertised address may take a name lookup, which a start never waits for.
+        let knows_host = context.standalone || context.identity.known_host().is_some();
+        let fits = core.entries().len() + configured.len() <= core.options.max_registrations;
+        let configure = core.clone().configure(configured);
+        if knows_host && fits {
+            configure.await
+        } else {
+            context.tasks.spawn(configure)
+        }
+        context.tasks.spawn(reader::read_forever(core.clone()));
+        context.tasks.spawn(clock::tick_forever(core.clone()));
+        context.tasks.spawn(disk::save_forever(core.clone()));
+        Ok(Self(core))
     }
 
-    /// The first step of stopping, while tasks still run. A second call does nothing.
-    pub(crate) async fn withdraw(&self) {}
+    pub(crate) fn get(
+        &self,
+        id: &str,
+        caller: Option<IpAddr>,
+    ) -> Result<RegistrationStatus, Error> {
+        let entry = self.0.find(id, caller)?;
+        self.0.report(&entry.id, &entry.state.lock()).ok_or_else(not_found)
+    }
+
+    pub(crate) fn list(&self, caller: Option<IpAddr>) -> Vec<RegistrationStatus> {
+        let report = |entry: &Arc<Entry>| {
+            let state = entry.state.lock();
+            state.wish.spec.is_open_to(caller).then(|| self.0.report(&entry.id, &state))?
+        };
+        let mut all: Vec<_> = self.0.entries().iter().filter_map(report).collect();
+        all.sort_by(|a, b| {
+            let [a, b] = [a, b].map(|it| (&it.namespace, &it.service, &it.host, it.port));
+            a.cmp(&b)
+        });
+        all
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.0.status()
+    }
+
+    /// The value of a metadata key among the local registrations of `service`.
+    pub(crate) fn metadata_of(&self, service: &ServiceKey, key: &str) -> Option<String> {
+        let table = self.0.table.read();
+        table.groups.get(service)?.members.values().take(SEARCHED).find_map(|entry| {
+            let state = entry.state.lock();
+            state
+                .wish
+                .spec
+                .values
+                .metadata
+                .get(key)
+                .filter(|_| !state.is_removed())
+                .map(String::from)
+        })
+    }
 
     /// The last step of stopping, after the tasks.
-    pub(super) async fn flush(&self) {}
+    pub(super) async fn flush(&self) {
+        let core = &self.0;
+        let save = |entry: Arc<Entry>| async move {
+            entry.state.lock().ledger.end(false, true, Instant::now());
+            let is_over = |state: &State| state.is_gone() && !state.ledger.in_doubt();
+            // The folder logs a failure.
+            core.save(&entry, is_over).await.ok();
+        };
+        let all = async {
+            // A write whose task was stopped may still be on its way to the disk.
+            drop(core.disk.writers.acquire_many(disk::WRITERS).await);
+            stream::iter(core.entries()).for_each_concurrent(disk::WRITERS as usize, save).await;
+        };
+        if timeout(FLUSH_PATIENCE, all).await.is_err() {
+            tracing::warn!("the disk did not take the state of every registration in time");
+        }
+    }
+}
+
+impl Core {
+    fn entries(&self) -> Vec<Arc<Entry>> {
+        self.table.read().entries.values().cloned().collect()
+    }
+
+    fn find(&self, id: &str, caller: Option<IpAddr>) -> Result<Arc<Entry>, Error> {
+        let entry = self.table.read().entries.get(id).cloned().ok_or_else(not_found)?;
+        let state = entry.state.lock();
+        if state.is_removed() {
+            return Err(not_found());
+        }
+        if !state.wish.spec.is_open_to(caller) {
+            let detail = "a caller on another host may act only on that host's registrations";
+            return Err(Error::new(ErrorCode::Forbidden, detail));
+        }
+        drop(state);
+        Ok(entry)
+    }
+
+    /// How long the registry may take to show a write.
+    fn lag(&self) -> Duration {
+        if self.context.standalone { Duration::ZERO } else { LAG }
+    }
+
+    /// Runs a call as a task, so that a caller who hangs up leaves nothing half done.
+    async fn to_the_end<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, outcome) = oneshot::channel();
+        self.context.tasks.spawn(async { drop(sender.send(call.await)) });
+        outcome.await.map_err(|_| Error::new(ErrorCode::Unavailable, "the engine has stopped"))?
+    }
+
+    /// Awaits what depends on the registry, unless that is out of reach or slow.
+    async fn patiently<T>(&self, outcome: impl Future<Output = T>) -> Option<T> {
+        let link = &self.context.upstream.discovery;
+        let patience = if self.context.standalone { EMBEDDED_PATIENCE } else { link.timeout() };
+        let mut health = link.health();
+        tokio::select! {
+            biased;
+            outcome = timeout(patience, outcome) => outcome.ok(),
+            _ = health.wait_for(|health| matches!(health, Health::Down(_))) => None,
+        }
+    }
+
+    /// In standalone mode, makes what the registry has acknowledged show in the next lookup.
+    async fn show_in_lookups(&self, service: &ServiceKey) {
+        let lists_it = |key: &ServiceKey| {
+            key.name.is_empty() && (key.namespace.is_empty() || key.namespace == service.namespace)
+        };
+        if self.context.standalone {
+            self.context.cache.catch_up(|key| key == service || lists_it(key)).await;
+        }
+    }
+}
+
+fn not_found() -> Error {
+    Error::new(ErrorCode::RegistrationNotFound, "there is no such registration: register again")
 }

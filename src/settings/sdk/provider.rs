@@ -1,8 +1,25 @@
 //! The provider keys of a `polaris.yaml`.
 
-use super::Import;
+use super::{Import, text};
 use crate::model::Error;
 
-pub(super) fn import(_: &mut Import) -> Result<(), Error> {
+pub(super) fn import(sdk: &mut Import) -> Result<(), Error> {
+    // As in polaris-go, lossless rules delay nothing unless the file says so.
+    let enabled = sdk.take("provider.lossless.enable").unwrap_or(false.into());
+    sdk.set("provider.lossless", enabled);
+    let strategy = sdk.take("provider.lossless.strategy").as_ref().map(text).unwrap_or_default();
+    let delay = match strategy.to_ascii_uppercase().as_str() {
+        "" | "DELAY_BY_TIME" => "time",
+        "DELAY_BY_HEALTH_CHECK" => "health_check",
+        _ => {
+            return Err(Error::invalid(format!(
+                "`provider.lossless.strategy` must be DELAY_BY_TIME or DELAY_BY_HEALTH_CHECK, \
+                 not {strategy:?}"
+            )));
+        }
+    };
+    sdk.set("provider.default_delay", delay);
+    sdk.copy("provider.lossless.delayRegisterInterval", "provider.delay_time");
+    sdk.copy("provider.lossless.healthCheckInterval", "provider.delay_check_interval");
     Ok(())
 }

@@ -1,0 +1,47 @@
+//! The typed calls.
+
+use super::{Drain, Drained, Hold, Registration, RegistrationStatus};
+use crate::{Engine, model::Error};
+
+impl Engine {
+    /// Creates or updates the registration of that service, host and port, and keeps it for as long
+    /// as the app shows life.
+    ///
+    /// It returns once the registry has it, or as pending if the registry cannot be reached or the
+    /// app is not yet up. On an error, such as the registry's refusal, nothing has changed.
+    pub async fn register(&self, registration: Registration) -> Result<RegistrationStatus, Error> {
+        self.0.provider.register(registration, None).await
+    }
+
+    /// Notes that the app lives. `RegistrationNotFound` tells it to register again.
+    pub fn heartbeat(&self, id: &str) -> Result<(), Error> {
+        self.0.provider.heartbeat(id, None)
+    }
+
+    /// Keeps a registration with `connection` liveness alive until the hold is dropped.
+    pub fn hold(&self, id: &str) -> Result<Hold, Error> {
+        self.0.provider.hold(id, None)
+    }
+
+    /// Takes the instance out of rotation until it is registered again, and waits until the
+    /// registry shows that and callers have had time to notice.
+    pub async fn drain(&self, id: &str, drain: Drain) -> Result<Drained, Error> {
+        self.0.provider.drain(id, drain, None).await
+    }
+
+    /// Removes the instance, unless `owner` is given and another is left. One that is already gone
+    /// is no error. If the registry cannot be reached, the engine keeps trying.
+    pub async fn deregister(&self, id: &str, owner: Option<&str>) -> Result<(), Error> {
+        self.0.provider.deregister(id, owner.map(String::from), None).await
+    }
+
+    /// Every registration, by service and address.
+    pub fn registrations(&self) -> Vec<RegistrationStatus> {
+        self.0.provider.list(None)
+    }
+
+    /// One registration.
+    pub fn registration(&self, id: &str) -> Result<RegistrationStatus, Error> {
+        self.0.provider.get(id, None)
+    }
+}

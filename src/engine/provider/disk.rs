@@ -1,0 +1,120 @@
+//! Registrations on disk. What a call asks is synced before it takes effect; how far that has got is
+//! saved in the background.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::sleep,
+};
+
+use super::{
+    Core,
+    state::{Record, State},
+    table::Entry,
+};
+use crate::{
+    model::{Error, ErrorCode},
+    store::Folder,
+};
+
+/// Threads that may wait for the disk at once.
+pub(super) const WRITERS: u32 = 8;
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Disk {
+    /// `None` keeps everything in memory.
+    folder: Option<Folder>,
+    pub writers: Arc<Semaphore>,
+    behind: Mutex<VecDeque<Arc<Entry>>>,
+    filled: Notify,
+}
+
+impl Disk {
+    pub fn new(folder: Option<Folder>) -> Self {
+        let writers = Arc::new(Semaphore::new(WRITERS as usize));
+        Self { folder, writers, behind: Mutex::default(), filled: Notify::new() }
+    }
+
+    pub async fn load(&self) -> Result<Vec<Record>, Error> {
+        self.with_folder(Folder::load).await
+    }
+
+    /// Makes the entry's file hold `record`, or removes it. Call it in the entry's turn.
+    pub async fn put(&self, entry: &Entry, record: Option<Record>) -> Result<(), Error> {
+        if entry.state.lock().saved == record {
+            return Ok(());
+        }
+        let (id, content) = (entry.id.clone(), record.clone());
+        self.with_folder(move |folder| match content {
+            Some(record) => folder.write(&id, &record),
+            None => folder.remove(&id),
+        })
+        .await?;
+        entry.state.lock().saved = record;
+        Ok(())
+    }
+
+    /// Queues the entry if its file is behind, or if it can be forgotten.
+    pub fn note(&self, entry: &Arc<Entry>, state: &mut State) {
+        let is_behind = |state: &State| state.saved.as_ref() != Some(&state.record());
+        if !state.save_queued && !state.forgotten && (state.is_finished() || is_behind(state)) {
+            state.save_queued = true;
+            self.behind.lock().push_back(entry.clone());
+            self.filled.notify_one();
+        }
+    }
+
+    async fn with_folder<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Folder) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(folder) = self.folder.clone() else { return Ok(T::default()) };
+        let place = self.writers.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(&folder), place).0).await;
+        done.map_err(|error| Error::new(ErrorCode::Unavailable, error.to_string()))?
+    }
+}
+
+pub(super) async fn save_forever(core: Arc<Core>) {
+    loop {
+        let Some(entry) = core.disk.behind.lock().pop_front() else {
+            core.disk.filled.notified().await;
+            continue;
+        };
+        let saved = core.save(&entry, State::is_finished).await;
+        {
+            let state = &mut *entry.state.lock();
+            state.save_queued = false;
+            core.disk.note(&entry, state);
+        }
+        if saved.is_err() {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+impl Core {
+    /// Brings the entry's file up to date, or forgets an entry that `is_over`.
+    pub(super) async fn save(
+        &self,
+        entry: &Entry,
+        is_over: fn(&State) -> bool,
+    ) -> Result<(), Error> {
+        let _turn = entry.turn.lock().await;
+        let record = {
+            let state = entry.state.lock();
+            if state.forgotten {
+                return Ok(());
+            }
+            (!is_over(&state)).then(|| state.record())
+        };
+        let over = record.is_none();
+        self.disk.put(entry, record).await?;
+        if over {
+            self.table.write().remove(entry);
+        }
+        Ok(())
+    }
+}

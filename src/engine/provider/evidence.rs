@@ -1,0 +1,75 @@
+//! Evidence that an app gives: heartbeats and holds. Neither waits for the disk or the registry.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use super::{Core, LivenessKind, Provider, not_found, table::Entry};
+use crate::model::{Error, ErrorCode};
+
+/// Keeps an instance with `connection` liveness alive. Dropping the last one is the app's death.
+#[must_use = "dropping a hold takes the instance out of rotation"]
+pub struct Hold {
+    core: Arc<Core>,
+    entry: Arc<Entry>,
+    ended: CancellationToken,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Hold {
+    /// Resolves when the hold counts no more: the registration was deleted, or the engine stops.
+    pub async fn ended(&self) {
+        self.ended.cancelled().await;
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.core.update(&self.entry, |state| {
+            // One that the agent ended says nothing about the app.
+            if !self.ended.is_cancelled() {
+                state.life.hold_closed(&state.wish.spec, Instant::now());
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hold").field("id", &self.entry.id).finish()
+    }
+}
+
+impl Provider {
+    pub(crate) fn heartbeat(&self, id: &str, caller: Option<IpAddr>) -> Result<(), Error> {
+        let entry = self.0.find(id, caller)?;
+        let state = &mut *entry.state.lock();
+        if state.wish.spec.liveness == LivenessKind::Heartbeat {
+            let was_alive = state.life.is_alive();
+            state.life.heartbeat(&state.wish.spec, Instant::now());
+            if !was_alive {
+                self.0.life_changed(&entry, state);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hold(&self, id: &str, caller: Option<IpAddr>) -> Result<Hold, Error> {
+        let core = self.0.clone();
+        let entry = core.find(id, caller)?;
+        let place = core.holds.clone().try_acquire_owned().map_err(|_| {
+            let limit = core.options.max_holds;
+            let detail = format!("too many holds: the limit `provider.max_holds` is {limit}");
+            Error::new(ErrorCode::Overloaded, detail)
+        })?;
+        let ended = core.update(&entry, |state| {
+            if state.is_removed() {
+                return Err(not_found());
+            }
+            state.life.hold_opened(&state.wish.spec, Instant::now());
+            Ok(state.holding.get_or_insert_with(|| core.context.watchers.ending()).clone())
+        })?;
+        Ok(Hold { core, entry, ended, _place: place })
+    }
+}

@@ -1,0 +1,197 @@
+//! Leaving rotation: drains, deregistration, and the agent's own withdrawal.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::time::{sleep, sleep_until, timeout};
+use utoipa::ToSchema;
+
+use super::{
+    Core, Drained, OnStop, Provider, not_found,
+    registration::check_duration,
+    state::{Intent, State, Wish, is_refusal},
+    table::Entry,
+};
+use crate::model::{Error, ErrorCode, lenient::optional_duration};
+
+const SETTLE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// Between the reads that a drain waits on.
+const DRAIN_POLL: Duration = Duration::from_millis(200);
+const WITHDRAWAL: Duration = Duration::from_secs(5);
+
+/// How to drain an instance.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drain {
+    /// The process that leaves. The instance is drained only once no other owner is left.
+    pub(crate) owner: Option<String>,
+    /// How long callers get to notice: `3s` by default.
+    #[serde(with = "optional_duration")]
+    #[schema(value_type = Option<String>, example = "0s")]
+    pub(crate) settle: Option<Duration>,
+    /// How long to wait for the registry to show it: `15s` by default.
+    #[serde(with = "optional_duration")]
+    #[schema(value_type = Option<String>, example = "1s")]
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Drain {
+    /// The process that leaves. The instance is drained only once no other owner is left.
+    #[must_use]
+    pub fn owner(self, owner: impl Into<String>) -> Self {
+        Self { owner: Some(owner.into()), ..self }
+    }
+
+    /// How long callers get to notice, once the registry shows it: 3 s by default.
+    #[must_use]
+    pub fn settle(self, settle: Duration) -> Self {
+        Self { settle: Some(settle), ..self }
+    }
+
+    /// How long to wait for the registry to show it: 15 s by default.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+impl Provider {
+    pub(crate) async fn drain(
+        &self,
+        id: &str,
+        drain: Drain,
+        caller: Option<IpAddr>,
+    ) -> Result<Drained, Error> {
+        let core = &self.0;
+        let settle = drain.settle.unwrap_or(SETTLE);
+        let patience = drain.timeout.unwrap_or(DRAIN_TIMEOUT);
+        check_duration("settle", settle, Duration::ZERO..=LONGEST_WAIT)?;
+        check_duration("timeout", patience, Duration::ZERO..=LONGEST_WAIT)?;
+        let entry = core.find(id, caller)?;
+        let wish = core.leave(&entry, Intent::Drain, drain.owner).await?.ok_or_else(not_found)?;
+        if !wish.owners.is_empty() {
+            return Ok(Drained { confirmed: false, other_owners: wish.owners });
+        }
+        let service = &wish.spec.service;
+        // `Some(None)` if the app has registered again.
+        let out_since = |state: &State| match state.wish.intent {
+            Intent::Serve => Some(None),
+            Intent::Remove if state.is_finished() => Some(Some(tokio::time::Instant::now())),
+            _ => state.out_since.map(Some),
+        };
+        let shown = async {
+            loop {
+                core.reads.instances(service);
+                if let Ok(since) = timeout(DRAIN_POLL, entry.until(out_since)).await {
+                    return since;
+                }
+            }
+        };
+        let settled = async {
+            let since = timeout(patience, shown).await.ok()??;
+            core.show_in_lookups(service).await;
+            sleep_until(since + settle).await;
+            (entry.state.lock().wish.intent != Intent::Serve).then_some(())
+        };
+        let settled = core.context.watchers.ending().run_until_cancelled_owned(settled).await;
+        Ok(Drained { confirmed: settled.flatten().is_some(), other_owners: Vec::new() })
+    }
+
+    pub(crate) async fn deregister(
+        &self,
+        id: &str,
+        owner: Option<String>,
+        caller: Option<IpAddr>,
+    ) -> Result<(), Error> {
+        let core = &self.0;
+        let entry = match core.find(id, caller) {
+            Err(error) if error.code() == ErrorCode::RegistrationNotFound => return Ok(()),
+            entry => entry?,
+        };
+        let Some(wish) = core.leave(&entry, Intent::Remove, owner).await? else { return Ok(()) };
+        if let Some(Some(refusal)) = core.patiently(entry.until(removal)).await {
+            return Err(refusal);
+        }
+        core.show_in_lookups(&wish.spec.service).await;
+        Ok(())
+    }
+
+    /// The first step of stopping, while tasks still run. A second call does nothing.
+    pub(crate) async fn withdraw(&self) {
+        let core = &self.0;
+        if core.on_stop == OnStop::Keep || core.withdrawn.swap(true, Relaxed) {
+            return;
+        }
+        let entries = core.entries();
+        for entry in &entries {
+            core.update(entry, |state| {
+                state.ask(Wish { intent: Intent::Remove, ..state.wish.clone() });
+            });
+        }
+        let is_gone = |entry: &Arc<Entry>| entry.state.lock().is_gone();
+        let all_gone = async {
+            for entry in &entries {
+                entry.until(|state| state.is_gone().then_some(())).await;
+            }
+            core.context.cache.catch_up(|_| core.context.standalone).await;
+        };
+        tokio::select! {
+            () = all_gone => {}
+            () = sleep(WITHDRAWAL) => {
+                let left = entries.iter().filter(|entry| !is_gone(entry)).count();
+                tracing::warn!(left, "the registry did not take every deregistration in time");
+            }
+        }
+    }
+}
+
+impl Core {
+    /// Takes `owner` off the registration, and asks for `intent` if no other is left. It gives what
+    /// is then asked, or `None` if the registration was already deleted.
+    async fn leave(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        intent: Intent,
+        owner: Option<String>,
+    ) -> Result<Option<Wish>, Error> {
+        let (core, entry) = (self.clone(), entry.clone());
+        self.to_the_end(async move {
+            let _turn = entry.turn.lock().await;
+            let record = {
+                let state = entry.state.lock();
+                if state.is_removed() {
+                    return Ok(None);
+                }
+                state.leaving(intent, owner.as_deref().filter(|owner| !owner.is_empty()))
+            };
+            let wish = record.wish.clone();
+            core.disk.put(&entry, Some(record)).await?;
+            core.update(&entry, |state| {
+                if state.wish.intent == Intent::Serve {
+                    state.out_since = None;
+                }
+                // Time or a withdrawal may have removed it meanwhile.
+                if !state.is_removed() {
+                    state.ask(wish.clone());
+                }
+            });
+            Ok(Some(wish))
+        })
+        .await
+    }
+}
+
+/// Something once a caller need wait no longer for a removal: the registry's refusal, if any.
+fn removal(state: &State) -> Option<Option<Error>> {
+    match &state.error {
+        Some(error) if is_refusal(error) => Some(Some(error.clone())),
+        Some(error) if error.code() == ErrorCode::UpstreamUnavailable => Some(None),
+        _ => (state.is_gone() || !state.is_removed()).then_some(None),
+    }
+}

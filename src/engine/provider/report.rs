@@ -1,0 +1,178 @@
+//! What callers and operators are told about registrations.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Core, LivenessKind,
+    shown::Isolation,
+    state::{Admission, Intent, State},
+};
+use crate::model::{Error, address};
+
+/// Where a registration stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RegistrationState {
+    /// The registry does not have it yet, or the app is not yet up. The agent keeps trying.
+    Pending,
+    /// The app lives, and the registry has it.
+    Registered,
+    /// It is kept out of rotation until the app registers again.
+    Drained,
+    /// The app has died. It is kept out of rotation until it shows life, or is removed.
+    Dead,
+}
+
+/// A registration that the agent keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct RegistrationStatus {
+    /// The instance's id, here and in the registry.
+    pub id: String,
+    /// Where it stands.
+    pub state: RegistrationState,
+    /// The service's namespace.
+    pub namespace: String,
+    /// The service.
+    pub service: String,
+    /// The instance's host.
+    pub host: String,
+    /// The instance's port.
+    pub port: u16,
+    /// `host:port`, with an IPv6 host in brackets.
+    pub address: String,
+    /// In seconds.
+    pub ttl: u64,
+    /// The kind of evidence that keeps it alive.
+    pub liveness: LivenessKind,
+    /// Whether the registry has it isolated, by anyone.
+    pub isolated: bool,
+    /// Whether it comes from the agent's settings.
+    pub configured: bool,
+    /// The processes that share it.
+    pub owners: Vec<String>,
+    /// How many holds are open.
+    pub holds: usize,
+    /// Milliseconds since the last evidence of life; none if there was none since the agent started.
+    pub last_seen_ms: Option<u64>,
+    /// What keeps it from working now, if anything does.
+    pub last_error: Option<String>,
+}
+
+/// How a drain went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The registry shows the instance out of rotation, and callers have had time to notice.
+    pub confirmed: bool,
+    /// If there are any, the instance stays in rotation for their sake.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_owners: Vec<String>,
+}
+
+/// Counts of registrations by state, and of what was sent for them.
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = ProviderStatus)]
+pub(crate) struct Status {
+    pub registered: usize,
+    pub pending: usize,
+    pub drained: usize,
+    pub dead: usize,
+    /// Deleted here, while the registry has yet to take the removal.
+    pub removing: usize,
+    pub holds: usize,
+    /// Acknowledged by the registry.
+    pub writes: u64,
+    pub failed_writes: u64,
+    pub beats: u64,
+    pub failed_beats: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    writes: AtomicU64,
+    failed_writes: AtomicU64,
+    pub beats: AtomicU64,
+    pub failed_beats: AtomicU64,
+}
+
+impl Counts {
+    pub fn write(&self, acknowledged: bool) {
+        if acknowledged { &self.writes } else { &self.failed_writes }.fetch_add(1, Relaxed);
+    }
+}
+
+impl State {
+    /// `None` once it has been deleted.
+    pub fn phase(&self) -> Option<RegistrationState> {
+        let view = self.ledger.view.as_ref();
+        let written = !self.unwritten && self.admission == Admission::Admitted;
+        // After a restart, until the first read, the registry is taken to have what it acknowledged.
+        let listed =
+            view.map_or(self.ledger.listed.is_none(), |view| view.isolation != Isolation::Agent);
+        Some(match self.wish.intent {
+            Intent::Remove => return None,
+            Intent::Drain => RegistrationState::Drained,
+            Intent::Serve if self.life.is_dead() && !self.unwritten => RegistrationState::Dead,
+            Intent::Serve if self.life.is_alive() && written && listed => {
+                RegistrationState::Registered
+            }
+            Intent::Serve => RegistrationState::Pending,
+        })
+    }
+}
+
+impl Core {
+    pub(super) fn report(&self, id: &str, state: &State) -> Option<RegistrationStatus> {
+        let (spec, phase) = (&state.wish.spec, state.phase()?);
+        let outage = self.context.upstream.discovery.outage();
+        let failure = [&state.error, &state.beat_error, &outage].into_iter().flatten().next();
+        let delayed = (state.admission == Admission::Delayed)
+            .then(|| "the service's lossless rule delays it".into());
+        let held = spec.liveness == LivenessKind::Connection && state.life.holds > 0;
+        let since = |seen: tokio::time::Instant| seen.elapsed().as_millis() as u64;
+        Some(RegistrationStatus {
+            id: id.into(),
+            state: phase,
+            namespace: spec.service.namespace.clone(),
+            service: spec.service.name.clone(),
+            host: spec.host.clone(),
+            port: spec.port,
+            address: address(&spec.host, spec.port),
+            ttl: spec.ttl.as_secs(),
+            liveness: spec.liveness,
+            isolated: state.ledger.view.as_ref().is_some_and(|it| it.isolation != Isolation::None),
+            configured: spec.configured,
+            owners: state.wish.owners.clone(),
+            holds: state.life.holds,
+            last_seen_ms: if held { Some(0) } else { state.life.seen.map(since) },
+            last_error: state.probe_error.clone().or(failure.map(Error::to_string)).or(delayed),
+        })
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let mut status = Status {
+            holds: self.options.max_holds - self.holds.available_permits(),
+            writes: self.counts.writes.load(Relaxed),
+            failed_writes: self.counts.failed_writes.load(Relaxed),
+            beats: self.counts.beats.load(Relaxed),
+            failed_beats: self.counts.failed_beats.load(Relaxed),
+            ..Status::default()
+        };
+        for entry in self.table.read().entries.values() {
+            let state = entry.state.lock();
+            match state.phase() {
+                Some(RegistrationState::Registered) => status.registered += 1,
+                Some(RegistrationState::Pending) => status.pending += 1,
+                Some(RegistrationState::Drained) => status.drained += 1,
+                Some(RegistrationState::Dead) => status.dead += 1,
+                None => status.removing += usize::from(!state.is_gone()),
+            }
+        }
+        status
+    }
+}

@@ -1,0 +1,105 @@
+//! An instance as the registry shows it, in the terms that the agent compares.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Instance, Location, Metadata};
+
+/// The metadata key that tells the agent's own isolation from another's. Its value says why.
+pub(super) const MARK: &str = "polaris-agent-isolated";
+/// The mark's value when the app registered as isolated.
+pub(super) const REQUESTED: &str = "requested";
+/// Polaris adds it to an instance that has turned unhealthy.
+const LAST_BEAT: &str = "internal-lastheartbeat";
+
+/// The fields that both an app and an operator may set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Values {
+    pub protocol: String,
+    pub version: String,
+    pub weight: u32,
+    pub priority: u32,
+    pub metadata: Metadata,
+    pub location: Location,
+}
+
+impl Values {
+    /// Equal for what was written and for what the registry makes of it.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.protocol, &self.version, self.weight, self.priority, &self.location)
+            .hash(&mut hasher);
+        self.own_pairs().for_each(|pair| pair.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// The metadata, but for what Polaris or the agent puts there.
+    fn own_pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.metadata.iter().filter(|(key, _)| match *key {
+            MARK | LAST_BEAT => false,
+            "protocol" => self.protocol.is_empty(),
+            "version" => self.version.is_empty(),
+            "region" => self.location.region.is_empty(),
+            "zone" => self.location.zone.is_empty(),
+            "campus" => self.location.campus.is_empty(),
+            _ => true,
+        })
+    }
+}
+
+/// Who has taken an instance out of rotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Isolation {
+    #[default]
+    None,
+    /// For a death, a drain or a removal.
+    Agent,
+    /// The app registered as isolated. An operator may lift that.
+    App,
+    /// Unmarked, and so never the agent's to lift.
+    Operator,
+}
+
+impl Isolation {
+    pub fn is_marked(self) -> bool {
+        matches!(self, Self::Agent | Self::App)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Shown {
+    pub values: Arc<Values>,
+    /// Of `values`.
+    pub digest: u64,
+    pub isolation: Isolation,
+    /// False if the mark disagrees with `isolation`, as when an operator has lifted the agent's.
+    pub tidy: bool,
+    pub healthy: bool,
+}
+
+impl From<&Instance> for Shown {
+    fn from(instance: &Instance) -> Self {
+        let Instance { protocol, version, weight, priority, metadata, location, .. } =
+            instance.clone();
+        let mut values = Values { protocol, version, weight, priority, metadata, location };
+        values.metadata = values.own_pairs().collect();
+        let mark = instance.metadata.get(MARK);
+        Self {
+            digest: values.digest(),
+            values: Arc::new(values),
+            isolation: match mark {
+                _ if !instance.isolated => Isolation::None,
+                Some(REQUESTED) => Isolation::App,
+                Some(_) => Isolation::Agent,
+                None => Isolation::Operator,
+            },
+            tidy: instance.isolated || mark.is_none(),
+            healthy: instance.healthy,
+        }
+    }
+}

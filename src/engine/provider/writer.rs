@@ -1,0 +1,148 @@
+//! Taking a registration's next step, and writing to the registry.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{
+    Core,
+    ledger::Write,
+    registration::Spec,
+    shown::{Isolation, MARK, REQUESTED, Values},
+    state::{Admission, Intent, State, Step, is_refusal},
+    table::Entry,
+};
+use crate::{
+    model::{Instance, address},
+    upstream::provider::{Outcome, deregister, register},
+};
+
+impl Core {
+    /// Changes a registration's state, and sets going whatever follows from that.
+    pub(super) fn update<T>(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        change: impl FnOnce(&mut State) -> T,
+    ) -> T {
+        let state = &mut *entry.state.lock();
+        let (was_alive, was_dead) = (state.life.is_alive(), state.life.is_dead());
+        let result = change(state);
+        match (state.life.is_alive(), state.life.is_dead()) {
+            (true, _) if was_dead => self.life_changed(entry, state),
+            (_, true) if was_alive => self.life_changed(entry, state),
+            _ => self.advance(entry, state),
+        }
+        result
+    }
+
+    pub(super) fn life_changed(self: &Arc<Self>, entry: &Arc<Entry>, state: &mut State) {
+        log(
+            &state.wish.spec,
+            if state.life.is_alive() { "the app is up" } else { "the app has died" },
+        );
+        state.start_over();
+        self.advance(entry, state);
+    }
+
+    fn advance(self: &Arc<Self>, entry: &Arc<Entry>, state: &mut State) {
+        if state.is_removed() {
+            let work = [&mut state.probing, &mut state.delaying, &mut state.holding];
+            work.into_iter().filter_map(Option::take).for_each(|token| token.cancel());
+            state.life.holds = 0;
+        }
+        if self.step(entry, state).is_some() && !std::mem::replace(&mut state.writer_running, true)
+        {
+            self.context.tasks.spawn(self.clone().write_while_needed(entry.clone()));
+        }
+        self.disk.note(entry, state);
+        entry.changed.notify_waiters();
+    }
+
+    /// Asks for the reads that are due, and returns the write that is.
+    fn step(&self, entry: &Arc<Entry>, state: &mut State) -> Option<Write> {
+        if !self.options.lossless {
+            state.admission = Admission::Admitted;
+        }
+        loop {
+            match state.next(self.context.standalone, Instant::now()) {
+                Step::Rest => return None,
+                Step::Write(write) => return Some(write),
+                Step::Read => self.reads.instances(&state.wish.spec.service),
+                Step::ReadRule => self.reads.rule(&state.wish.spec.service, entry),
+            }
+        }
+    }
+
+    /// At most one runs for a registration, so its writes leave in order.
+    async fn write_while_needed(self: Arc<Self>, entry: Arc<Entry>) {
+        let _place = self.writers.acquire().await;
+        loop {
+            let (write, spec, reason, calls) = {
+                let state = &mut *entry.state.lock();
+                let Some(write) = self.step(&entry, state) else {
+                    state.writer_running = false;
+                    return;
+                };
+                state.ledger.begin(&write);
+                let reason = match state.wish.intent {
+                    _ if write.isolation == Isolation::App => REQUESTED,
+                    Intent::Serve => "dead",
+                    Intent::Drain => "drained",
+                    Intent::Remove => "leaving",
+                };
+                (write, state.wish.spec.clone(), reason, state.calls)
+            };
+            let outcome = Box::pin(self.send(&spec, &write, reason)).await;
+            self.counts.write(outcome.result.is_ok());
+            self.update(&entry, |state| {
+                match &outcome.result {
+                    Ok(()) if write.removes => log(&spec, "deregistered"),
+                    Ok(()) if state.ledger.view.is_none() => log(&spec, "registered"),
+                    Err(error) if is_refusal(error) && state.error.is_none() => {
+                        tracing::warn!(service = %spec.service, port = spec.port, "{error}");
+                    }
+                    _ => {}
+                }
+                state.written(calls, outcome, Instant::now());
+            });
+        }
+    }
+
+    async fn send(&self, spec: &Spec, write: &Write, reason: &str) -> Outcome {
+        let (link, token) = (&self.context.upstream.provider, spec.token.as_ref());
+        let Values { protocol, version, weight, priority, mut metadata, location } =
+            Values::clone(&write.values);
+        if write.isolation.is_marked() {
+            metadata = metadata.with(MARK, reason);
+        }
+        let instance = Instance {
+            host: spec.host.clone(),
+            port: spec.port,
+            healthy: write.healthy,
+            ttl: spec.ttl.as_secs().try_into().ok(),
+            protocol,
+            version,
+            weight,
+            priority,
+            metadata,
+            location,
+            ..Instance::default()
+        };
+        if write.removes && self.context.standalone {
+            return deregister(link, &spec.service, &instance, token).await;
+        }
+        // Polaris's bolt store goes on listing a removed instance unless it was just written.
+        let first = register(link, &spec.service, &instance, write.isolate, token).await;
+        if !write.removes || first.result.is_err() {
+            return first;
+        }
+        let Outcome { result, unanswered } =
+            deregister(link, &spec.service, &instance, token).await;
+        // Half a removal leaves the instance isolated, which the ledger must allow for.
+        Outcome { unanswered: unanswered || first.unanswered || result.is_err(), result }
+    }
+}
+
+fn log(spec: &Spec, event: &str) {
+    tracing::info!(service = %spec.service, address = address(&spec.host, spec.port), "{event}");
+}
