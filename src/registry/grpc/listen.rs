@@ -86,6 +86,10 @@ impl Listeners {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring needs no system library; it lacks only post-quantum algorithms"
+)]
 fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor, BoxError> {
     let chain = CertificateDer::pem_file_iter(cert)?.collect::<Result<_, _>>()?;
     let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())

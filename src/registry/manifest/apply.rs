@@ -116,12 +116,6 @@ fn metadata(field: &str, texts: Texts) -> Result<Metadata, Error> {
     check_metadata(field, &pairs).map(|()| pairs)
 }
 
-fn sixteen_bits(field: &str, number: i64) -> Result<u16, Error> {
-    number
-        .try_into()
-        .map_err(|_| Error::invalid(format!("`{field}` must be 0 to 65535, not {number}")))
-}
-
 struct Run<'a, 'b> {
     txn: &'a mut Txn<'b>,
     mode: Mode,
@@ -216,13 +210,17 @@ impl Run<'_, '_> {
     }
 
     fn instance(&mut self, service: &ServiceKey, entry: InstanceEntry) -> Result<(), Error> {
-        let usual =
-            Instance::at(service, &entry.host, sixteen_bits("port", entry.port)?, Origin::Manifest);
+        let usual = Instance::at(
+            service,
+            &entry.host,
+            entry.port.up_to(u16::MAX, "port")?,
+            Origin::Manifest,
+        );
         let instance = Instance {
             protocol: entry.protocol.into(),
             version: entry.version.into(),
-            weight: sixteen_bits("weight", entry.weight.unwrap_or(usual.weight.into()))?,
-            priority: entry.priority,
+            weight: entry.weight.map_or(Ok(usual.weight), |it| it.up_to(u16::MAX, "weight"))?,
+            priority: entry.priority.up_to(u32::MAX, "priority")?,
             healthy: entry.healthy.unwrap_or(usual.healthy),
             metadata: entry.metadata.into_iter().collect(),
             location: entry.location.filter(|place| **place != Location::default()),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     AliasEntry, FORMAT, FileEntry, GrayEntry, InstanceEntry, Manifest, NamespaceEntry,
-    ServiceEntry, Texts,
+    ServiceEntry, Texts, Whole,
 };
 use crate::{
     model::Metadata,
@@ -69,7 +69,7 @@ fn service(table: &Table, service: &Service) -> ServiceEntry {
         .filter(|one| one.origin == Origin::Manifest)
         .map(|one| instance(one))
         .collect();
-    instances.sort_by(|a, b| (&a.host, a.port).cmp(&(&b.host, b.port)));
+    instances.sort_by(|a, b| (&a.host, a.port.0).cmp(&(&b.host, b.port.0)));
     ServiceEntry {
         namespace: service.namespace.clone(),
         name: service.name.clone(),
@@ -84,11 +84,11 @@ fn service(table: &Table, service: &Service) -> ServiceEntry {
 fn instance(instance: &Instance) -> InstanceEntry {
     InstanceEntry {
         host: instance.host.to_string(),
-        port: instance.port.into(),
+        port: Whole(instance.port.into()),
         protocol: instance.protocol.to_string(),
         version: instance.version.to_string(),
-        weight: (instance.weight != DEFAULT_WEIGHT).then_some(instance.weight.into()),
-        priority: instance.priority,
+        weight: (instance.weight != DEFAULT_WEIGHT).then_some(Whole(instance.weight.into())),
+        priority: Whole(instance.priority.into()),
         healthy: (!instance.healthy).then_some(false),
         isolated: instance.isolated.then_some(true),
         metadata: texts(&instance.metadata),

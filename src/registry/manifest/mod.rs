@@ -5,9 +5,9 @@ mod export;
 mod node;
 mod prune;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_saphyr::NonFiniteFloatPolicy;
 
 pub(crate) use self::apply::{Applied, Mode};
@@ -23,18 +23,38 @@ use super::{
 };
 use crate::model::{Error, Location};
 
-const FORMAT: u32 = 1;
+const FORMAT: Whole = Whole(1);
 /// Maps, lists and scalars, with aliases expanded: room for about 100,000 instances.
 const MOST_NODES: usize = 2_000_000;
 
 /// Read as strings, values keep the text that was typed: `1.10` stays `1.10`, and `no` stays `no`.
 type Texts = BTreeMap<String, String>;
 
+/// A whole number, with or without quotes.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Whole(i64);
+
+impl TryFrom<String> for Whole {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("{text:?} is not a whole number"))
+    }
+}
+
+impl Whole {
+    fn up_to<T: TryFrom<i64> + Display>(self, most: T, field: &str) -> Result<T, Error> {
+        let range = |_| Error::invalid(format!("`{field}` must be 0 to {most}, not {}", self.0));
+        self.0.try_into().map_err(range)
+    }
+}
+
 /// `Rules` is the form that the rules of one kind have.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Manifest<Rules: Default> {
-    version: Option<u32>,
+    version: Option<Whole>,
     namespaces: Vec<NamespaceEntry>,
     services: Vec<ServiceEntry>,
     routing: Rules,
@@ -71,7 +91,7 @@ impl<Rules: Default> Manifest<Rules> {
 #[serde(deny_unknown_fields)]
 struct NamespaceEntry {
     name: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
     #[serde(default, skip_serializing_if = "is_default")]
     metadata: Texts,
@@ -83,9 +103,9 @@ struct ServiceEntry {
     #[serde(default = "default_namespace")]
     namespace: String,
     name: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     business: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
     #[serde(default, skip_serializing_if = "is_default")]
     metadata: Texts,
@@ -107,20 +127,19 @@ struct AliasEntry {
     kind: AliasType,
 }
 
-/// Numbers are wide, so that one out of range gets a message with the range.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct InstanceEntry {
     host: String,
-    port: i64,
-    #[serde(default, skip_serializing_if = "is_default")]
+    port: Whole,
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     protocol: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     version: String,
     #[serde(skip_serializing_if = "is_default")]
-    weight: Option<i64>,
+    weight: Option<Whole>,
     #[serde(default, skip_serializing_if = "is_default")]
-    priority: u32,
+    priority: Whole,
     #[serde(skip_serializing_if = "is_default")]
     healthy: Option<bool>,
     #[serde(alias = "isolate", skip_serializing_if = "is_default")]
@@ -140,7 +159,7 @@ struct FileEntry {
     name: String,
     #[serde(skip_serializing_if = "is_default")]
     format: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
     #[serde(default, skip_serializing_if = "is_default")]
     tags: Texts,
@@ -157,6 +176,10 @@ struct GrayEntry {
     #[serde(rename = "match")]
     labels: Texts,
     content: Content,
+}
+
+fn blank_is_empty<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn default_namespace() -> String {
@@ -191,12 +214,17 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
         },
     };
     let manifest = serde_saphyr::from_str_with_options(text, options).map_err(|cause| {
-        Error::invalid(cause.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        let mut detail = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        // Text copied from a web page has them, and they look like spaces.
+        if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
+            detail += &format!("; line {} has a no-break space", index + 1);
+        }
+        Error::invalid(detail)
     })?;
     let Some(manifest) = manifest else { return Ok(Parsed { blank: true, ..Parsed::default() }) };
     let mut parsed = Parsed { manifest, ..Parsed::default() };
     if parsed.manifest.version.is_some_and(|version| version != FORMAT) {
-        return Err(Error::invalid(format!("the manifest's `version` must be {FORMAT}")));
+        return Err(Error::invalid(format!("the manifest's `version` must be {}", FORMAT.0)));
     }
     for (kind, rules) in parsed.manifest.rules() {
         let Some(rules) = rules.take() else { continue };
@@ -213,6 +241,6 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
 }
 
 /// Puts the place in the manifest before an error.
-fn at(place: impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+fn at(place: impl Display) -> impl FnOnce(Error) -> Error {
     move |error| Error::new(error.code(), format!("{place}: {error}"))
 }

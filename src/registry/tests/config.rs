@@ -24,6 +24,10 @@ fn manifest(fields: &str) -> String {
     format!("config_files: [{{namespace: shop, group: orders, name: app.yaml, {fields}}}]")
 }
 
+fn code_of(reply: tonic::Result<tonic::Response<v1::ConfigClientResponse>>) -> u32 {
+    reply.unwrap().get_ref().code.unwrap()
+}
+
 impl Fixture {
     /// The version and content that a client with the label `env` gets.
     async fn read(&self, env: &str) -> Option<(u64, String)> {
@@ -53,9 +57,6 @@ async fn a_draft_is_served_only_once_published() {
     let fixture = Fixture::new().await;
     let draft = |content: &str| about::<v1::ConfigFile>("name", json!({"content": content}));
     let release = || about::<v1::ConfigFileRelease>("file_name", json!({}));
-    let code_of = |reply: Result<tonic::Response<v1::ConfigClientResponse>, _>| {
-        Result::<_, tonic::Status>::unwrap(reply).get_ref().code.unwrap()
-    };
     let mut client = fixture.config();
     assert_eq!(code_of(client.update_config_file(draft("a")).await), code::NOT_FOUND);
     assert_eq!(code_of(client.publish_config_file(release()).await), code::NOT_FOUND);
@@ -88,11 +89,17 @@ async fn every_step_wakes_a_watch_at_once_and_raises_every_clients_version() {
             apply("content: a, gray: {match: {env: beta}, content: b}").boxed_local(),
             Some(("a", "b")),
         ),
-        (admin.end_gray(name(), false).map(|it| drop(it.unwrap())).boxed_local(), Some(("a", "a"))),
+        (
+            admin.end_gray(name(), false).map(|it| assert!(it.is_ok())).boxed_local(),
+            Some(("a", "a")),
+        ),
         (apply("gray: {match: {env: beta}, content: c}").boxed_local(), Some(("a", "c"))),
         (apply("gray: {match: {env: other}, content: c}").boxed_local(), Some(("a", "a"))),
-        (admin.end_gray(name(), true).map(|it| drop(it.unwrap())).boxed_local(), Some(("c", "c"))),
-        (admin.roll_back(name(), 1).map(|it| drop(it.unwrap())).boxed_local(), Some(("a", "a"))),
+        (
+            admin.end_gray(name(), true).map(|it| assert!(it.is_ok())).boxed_local(),
+            Some(("c", "c")),
+        ),
+        (admin.roll_back(name(), 1).map(|it| assert!(it.is_ok())).boxed_local(), Some(("a", "a"))),
         (
             admin
                 .delete(Kind::ConfigFiles, "shop/orders/app.yaml")

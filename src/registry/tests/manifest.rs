@@ -74,6 +74,7 @@ async fn a_manifest_as_people_save_it_is_the_same_manifest() {
     let json = serde_json::to_string_pretty(&fixture.export().await).unwrap();
     for saved in [
         WHOLE.replace('\n', "\r\n"),
+        WHOLE.replace("9000", "'9000', protocol: ").replace("version: 1", "version: '1'"),
         format!("\u{feff}---\n# café\n{}\n...\n", WHOLE.replace('\n', "  # note\n\n")),
         WHOLE.replace("routing_config", "routingConfig").replace("maxAmount", "max_amount"),
         WHOLE.replace("type: LOCAL", "type: local").replace("enable: true", "enable: yes"),
@@ -119,6 +120,7 @@ async fn a_wrong_manifest_names_its_place_and_changes_nothing() {
         format!("routing:\n  - &a0 [{}]\n{}", "x".repeat(10_000), levels.collect::<String>());
     for (wrong, words) in [
         ("servics: []", "line 2"),
+        ("version:\u{a0}1", "line 2 has a no-break space"),
         ("version: 2", "`version` must be 1"),
         ("services: [{name: a b}]", "services[0]: `name`"),
         (
