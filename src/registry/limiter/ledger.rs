@@ -184,7 +184,15 @@ impl Ledger {
         batch: RateLimitBatchInitRequest,
         now_ms: i64,
     ) -> RateLimitBatchInitResponse {
-        let results = self.identify(stream, &batch.client_id).map(|client| {
+        // Labels may repeat, so the bound on counters alone would not bound the answer.
+        let size = |init: &RateLimitInitRequest| {
+            init.totals.len() * init.target.as_ref().map_or(0, |target| target.labels_list.len())
+        };
+        let client = match batch.request.iter().map(size).sum() {
+            0..=MOST_COUNTERS => self.identify(stream, &batch.client_id),
+            _ => Err(code::TOO_MANY_COUNTERS),
+        };
+        let results = client.map(|client| {
             let each = batch.request.into_iter().map(|init| {
                 let mut target = init.target.unwrap_or_default();
                 let joined = std::mem::take(&mut target.labels_list).into_iter().map(|labels| {

@@ -141,6 +141,16 @@ async fn counters_are_bounded_and_idle_ones_make_room() {
     assert_eq!(client.init(one_more).await.code, code::SUCCESS);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_batch_of_repeats_is_bounded_too() {
+    let mut init = hourly("", 5, QuotaMode::Whole);
+    init.target.as_mut().unwrap().labels_list = vec![String::new(); MOST_COUNTERS + 1];
+    let batch = Some(RateLimitBatchInitRequest { request: vec![init], client_id: "one".into() });
+    let request = RateLimitRequest { rate_limit_batch_init_request: batch, ..Default::default() };
+    let answer = Client::new(&service(), "one").await.ask(RateLimitCmd::BatchInit, request).await;
+    assert_eq!(answer.rate_limit_batch_init_response.unwrap().code, code::TOO_MANY_COUNTERS);
+}
+
 #[test]
 fn streams_are_bounded() {
     let mut ledger = Ledger::new();
