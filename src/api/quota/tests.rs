@@ -152,3 +152,17 @@ async fn no_rule_sees_the_token_of_the_agent() {
         "204 "
     );
 }
+
+#[tokio::test]
+async fn a_list_may_read_the_metadata_of_a_local_registration() {
+    let beta = json!({"type": "CALLEE_METADATA", "key": "env", "value": {"value": "beta"}});
+    let lists =
+        json!([{"name": "beta", "enable": true, "blockAllowConfig": [{"arguments": [beta]}]}]);
+    let agent = agent(json!([]), lists, "").await;
+    let admits =
+        async || agent.post(&format!("{ORDERS}/authorize"), "").await.json["allowed"] == true;
+    assert!(!admits().await);
+    let body = json!({"namespace": "shop", "service": "orders", "port": 9000, "metadata": {"env": "beta"}});
+    agent.post("/v1/registrations", body).await;
+    assert!(admits().await);
+}

@@ -140,7 +140,7 @@ impl Engine {
 
     fn admit(&self, service: &Service, lists: Option<&Lists>, request: &Request) -> Admission {
         let quotas = &self.0.quotas;
-        let callee = |_: &str| None;
+        let callee = |key: &str| self.0.provider.metadata_of(&service.key, key);
         let (allowed, rule) = match lists.filter(|_| quotas.options.lists) {
             Some(lists) => lists.admit(request, callee),
             None => (!quotas.denies_blind(service, quotas.list_needs()), None),
