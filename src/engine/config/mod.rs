@@ -10,6 +10,8 @@ mod options;
 mod publish;
 mod status;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

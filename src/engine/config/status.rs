@@ -24,7 +24,8 @@ pub(crate) struct Status {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct CachedFile {
-    /// `NAMESPACE/GROUP/FILE`.
+    pub namespace: String,
+    pub group: String,
     pub name: String,
     /// None while it has no release.
     pub version: Option<u64>,
@@ -39,10 +40,11 @@ pub(crate) struct CachedFile {
 impl Configs {
     pub(crate) fn status(&self) -> Status {
         let (entries, bytes) = self.0.table.size();
-        let mut files: Vec<_> =
-            self.0.table.entries().iter().filter_map(|it| describe(it)).collect();
+        let mut cached = self.0.table.entries();
+        cached.sort_by(|a, b| a.key.cmp(&b.key));
+        let mut files: Vec<_> = cached.iter().filter_map(|it| describe(it)).collect();
         let stale = files.iter().filter(|file| file.freshness.stale).count();
-        files.sort_by(|a, b| (a.error.is_none(), &a.name).cmp(&(b.error.is_none(), &b.name)));
+        files.sort_by_key(|file| file.error.is_none());
         files.truncate(MOST_LISTED);
         Status { entries, bytes, stale, files }
     }
@@ -56,7 +58,9 @@ fn describe(entry: &Entry) -> Option<CachedFile> {
         _ => return None,
     };
     Some(CachedFile {
-        name: entry.key.to_string(),
+        namespace: entry.key.namespace.clone(),
+        group: entry.key.group.clone(),
+        name: entry.key.name.clone(),
         version: file.map(|file| file.version),
         encrypted: file.is_some_and(|file| file.encrypted),
         watched: entry.is_held(),

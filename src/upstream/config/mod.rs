@@ -155,6 +155,11 @@ impl Client {
         self.list(&ConfigKey::new("default", "default", "")).await.ok();
     }
 
+    #[cfg(test)]
+    pub(crate) fn has_key(&self) -> bool {
+        self.keys.public().is_some()
+    }
+
     /// No version is sent: Polaris would answer "no change" to one that has restarted lower.
     async fn released(
         &self,
