@@ -33,8 +33,14 @@ impl Client {
     ) -> Result<Option<u64>, Error> {
         let mut release = self.released(key, &Metadata::default()).await?;
         if !release.as_ref().is_some_and(crypto::is_encrypted) {
-            let base = release.clone().unwrap_or_default();
-            let reply = self.upsert(key, content, format(&key.name), base).await?;
+            let details = v1::ConfigFilePublishInfo {
+                format: Some(format(&key.name).into()),
+                comment: comment(content),
+                tags: release.as_ref().map(own_tags).unwrap_or_default(),
+                md5: release.as_ref().and_then(|file| file.md5.clone()),
+                ..Default::default()
+            };
+            let reply = self.upsert(key, content, details).await?;
             if reply.code != Some(code::CONFLICT) {
                 return accepted(reply).map(|()| release.and_then(|file| file.version));
             }
@@ -55,7 +61,7 @@ impl Client {
         key: &ConfigKey,
         content: &str,
     ) -> Result<(), Error> {
-        accepted(self.upsert(key, content, "", ClientConfigFileInfo::default()).await?)
+        accepted(self.upsert(key, content, v1::ConfigFilePublishInfo::default()).await?)
     }
 
     async fn released_after_lag(
@@ -75,8 +81,7 @@ impl Client {
         &self,
         key: &ConfigKey,
         content: &str,
-        format: &str,
-        base: ClientConfigFileInfo,
+        details: v1::ConfigFilePublishInfo,
     ) -> Result<ConfigClientResponse, Error> {
         let ClientConfigFileInfo { namespace, group, file_name, .. } = key.message();
         let message = v1::ConfigFilePublishInfo {
@@ -84,10 +89,7 @@ impl Client {
             group,
             file_name,
             content: Some(content.into()),
-            format: Some(format.into()),
-            tags: own_tags(&base),
-            md5: base.md5,
-            ..Default::default()
+            ..details
         };
         let upsert = |mut grpc: Grpc, request| async move {
             grpc.upsert_and_publish_config_file(request).await
@@ -112,8 +114,7 @@ impl Client {
             tags: own_tags(release),
             encrypted: Some(encrypted),
             encrypt_algo: encrypted.then(|| crypto::ALGORITHM.into()),
-            // Polaris skips an update whose content equals the draft's comment, such as empty content.
-            comment: content.is_empty().then(|| "empty".into()),
+            comment: comment(content),
             ..Default::default()
         };
         let update =
@@ -137,6 +138,12 @@ fn own_tags(release: &ClientConfigFileInfo) -> Vec<v1::ConfigFileTag> {
     let servers = [crypto::ALGORITHM_TAG, crypto::KEY_TAG, crypto::MARK_TAG];
     let own = |tag: &&v1::ConfigFileTag| !servers.contains(&tag.key.as_deref().unwrap_or_default());
     release.tags.iter().filter(own).cloned().collect()
+}
+
+/// Polaris takes content that equals the draft's comment for "no change", and would release the old
+/// content again. With no comment, that is empty content.
+fn comment(content: &str) -> Option<String> {
+    content.is_empty().then(|| "empty".into())
 }
 
 /// How the console highlights the file. Clients cannot read the present one.

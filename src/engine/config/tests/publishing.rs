@@ -14,7 +14,7 @@ async fn new_and_existing_files_are_published_and_show_in_the_next_read() {
     server.publish_gray(NAME, "draft", ("env", "beta"));
     server.stop_gray(NAME);
     engine.publish_config(&key(), "c").await.unwrap();
-    assert_eq!(server.file(NAME).unwrap().content(), "c");
+    assert_eq!(server.file(NAME).unwrap().content.unwrap(), "c");
 }
 
 #[tokio::test(start_paused = true)]
@@ -24,7 +24,7 @@ async fn an_encrypted_file_stays_so_even_while_the_registry_hides_it() {
     server.publish_encrypted(NAME, "a");
     for content in ["b", "c"] {
         engine.publish_config(&key(), content).await.unwrap();
-        assert!(server.file(NAME).unwrap().encrypted());
+        assert_eq!(server.file(NAME).unwrap().encrypted, Some(true));
     }
 }
 

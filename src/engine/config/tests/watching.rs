@@ -1,4 +1,8 @@
 use super::*;
+use crate::{
+    engine::config::knowledge::{Knowledge, Value},
+    upstream::config::{Fetched, Release, Stamp},
+};
 
 /// Leaves only the upstream watch to notice changes.
 const NO_POLLS: &str = "config_files.poll_interval = '1h'";
@@ -101,4 +105,23 @@ async fn encrypted_files_are_opened_with_a_bare_key_and_then_a_wrapped_one() {
         wrapped
     })
     .await;
+}
+
+#[test]
+fn a_notice_is_followed_up_until_a_get_shows_its_version() {
+    let release = |version| {
+        let mut stamp = Stamp::default();
+        stamp.version = version;
+        Fetched::Release(Release { stamp, content: version.to_string(), encrypted: false })
+    };
+    let now = Instant::now();
+    let mut known = Knowledge::new(Value::Unknown, now);
+    known.learn_file(release(1), now, SECOND);
+    assert!(known.hear(3, now));
+    for (fetched, unsettled) in
+        [(Fetched::Unchanged, true), (release(2), true), (release(3), false)]
+    {
+        known.learn_file(fetched, now, SECOND);
+        assert_eq!(known.is_unsettled(now), unsettled);
+    }
 }
