@@ -136,10 +136,10 @@ impl Shared {
             (subject.caller.as_deref(), self.freshness(subject), view.pool.bytes());
         let attempt =
             Attempt { shared: self, options: &self.options, request, caller, freshness, seed };
-        let outcome = attempt.run(job, view, effort)?;
+        let outcome = attempt.run(job, view, effort);
         if view.pool.bytes() > bytes {
             self.trim(&subject.service, &view.pool);
         }
-        Ok(outcome)
+        outcome
     }
 }

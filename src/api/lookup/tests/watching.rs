@@ -70,3 +70,18 @@ async fn a_stream_and_a_long_poll_follow_a_service_from_before_it_exists() {
     assert_eq!(ids(&polled), ["i1", "i2"]);
     assert_eq!(events.next().await.unwrap().data, polled);
 }
+
+#[tokio::test]
+async fn an_open_breaker_ejects_its_instance_and_wakes_watchers() {
+    let agent = agent_on(&server_with(two_versions())).await;
+    let mut events = agent.events(&format!("{ORDERS}/instances")).await;
+    assert_eq!(ids(&events.next().await.unwrap().data), ["i1", "i2"]);
+    for (id, left, degraded) in
+        [("i1", &["i2"][..], None), ("i2", &["i1", "i2"], Some("all_unhealthy"))]
+    {
+        let failures = json!(vec![json!({"instance_id": id, "code": 503}); 10]);
+        assert_eq!(agent.post(&format!("{ORDERS}/results"), failures).await.status, 204);
+        let list = events.next().await.unwrap().data;
+        assert_eq!((&ids(&list)[..], list["degraded"].as_str()), (left, degraded));
+    }
+}
