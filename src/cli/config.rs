@@ -12,6 +12,7 @@ use super::{
     names::{Query, read_input, segment},
     output::{self, Changes, Format, text},
 };
+use crate::{ConfigKey, model::Error};
 
 const LONG_POLL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(500);
@@ -46,12 +47,9 @@ pub(super) struct File {
     connection: Connection,
 }
 
-fn route(name: &str) -> Result<String, &'static str> {
-    let parts: Vec<_> = name.splitn(3, '/').filter(|part| !part.is_empty()).map(segment).collect();
-    match parts.len() {
-        3 => Ok(format!("/v1/config/{}", parts.join("/"))),
-        _ => Err("give NAMESPACE/GROUP/FILE"),
-    }
+fn route(name: &str) -> Result<String, Error> {
+    let ConfigKey { namespace, group, name } = name.parse()?;
+    Ok(format!("/v1/config/{}/{}/{}", segment(&namespace), segment(&group), segment(&name)))
 }
 
 impl Config {
@@ -62,8 +60,10 @@ impl Config {
             Self::Get(_) => file.format.show(client.get(&file.route).await, content),
             Self::Put { source, .. } => {
                 let answer = client.json(Method::PUT, &file.route, read_input(source)?).await;
-                file.format
-                    .show(answer, |it| format!("published version {}\n", text(&it["version"])))
+                file.format.show(answer, |it| match it["version"].as_u64() {
+                    Some(version) => format!("published version {version}\n"),
+                    None => "published\n".into(),
+                })
             }
             Self::Watch(_) => watch(file, client.with_patience(LONG_POLL + PATIENCE)).await,
         }

@@ -29,6 +29,7 @@ use tokio::{
 use super::{
     Exit, Failure, Outcome,
     client::Connection,
+    output::note,
     presence::Presence,
     registration::{Draining, Instance},
 };
@@ -53,11 +54,9 @@ pub(super) struct Exec {
     instance: Instance,
     #[command(flatten)]
     times: Draining,
-    /// The program to run
-    program: OsString,
-    /// Its arguments
-    #[arg(value_name = "ARGUMENT", trailing_var_arg = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
+    /// The program, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -69,7 +68,7 @@ impl Exec {
         let presence = Arc::new(presence.map_err(own)?);
 
         let mut signals = listen(STOPPING).map_err(own)?;
-        let mut child = spawn(&self.program, &self.arguments)?;
+        let mut child = spawn(&self.command)?;
         // Only now, so that under `nohup` the program inherits that SIGHUP is ignored.
         signals.extend(listen(PASSING).map_err(own)?);
 
@@ -81,7 +80,9 @@ impl Exec {
     }
 }
 
-fn spawn(program: &OsString, arguments: &[OsString]) -> Outcome<Child> {
+fn spawn(command: &[OsString]) -> Outcome<Child> {
+    let (program, arguments) =
+        command.split_first().ok_or(Failure::other("no program is named"))?;
     let stdin = if io::stdin().is_terminal() { Stdio::null() } else { Stdio::inherit() };
     Command::new(program).args(arguments).stdin(stdin).process_group(0).spawn().map_err(|error| {
         let exit =
@@ -140,6 +141,6 @@ fn pass_on(child: &Child, signal: Signal) {
         _ => kill(pid, signal),
     };
     if let Err(error) = sent {
-        super::output::note(format!("cannot pass {signal} on: {error}"));
+        note(format!("cannot pass {signal} on: {error}"));
     }
 }

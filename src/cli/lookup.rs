@@ -76,9 +76,11 @@ impl Instances {
                 let location = joined(&it["location"], &["region", "zone", "campus"]);
                 [address, health(it).into(), weight, protocol, version, location, metadata]
             };
+            let mut rows: Vec<_> = items(&answer["instances"]).iter().map(row).collect();
+            rows.sort();
             table(
                 ["ADDRESS", "STATE", "WEIGHT", "PROTOCOL", "VERSION", "LOCATION", "METADATA"],
-                items(&answer["instances"]).iter().map(row),
+                rows,
             )
         })
     }
@@ -166,11 +168,12 @@ fn stages(steps: &Value, instances: &[Value]) -> String {
         let dropped = items(&step["dropped"]);
         left = left.saturating_sub(dropped.len());
         let mut lines = vec![text(&step["reason"])];
-        lines.extend(dropped.iter().take(MOST_DROPPED).map(|id| format!("- {}", address(id))));
+        lines
+            .extend(dropped.iter().take(MOST_DROPPED).map(|id| format!("dropped {}", address(id))));
         if dropped.len() > MOST_DROPPED {
-            lines.push(format!("- and {} more", dropped.len() - MOST_DROPPED));
+            lines.push(format!("dropped {} more", dropped.len() - MOST_DROPPED));
         }
         [text(&step["stage"]), left.to_string(), text(&step["rule"]), lines.join("\n")]
     };
-    table(["STAGE", "LEFT", "RULE", "WHY, AND WHO WAS DROPPED"], items(steps).iter().map(row))
+    table(["STAGE", "LEFT", "RULE", "WHY"], items(steps).iter().map(row))
 }

@@ -16,10 +16,10 @@ use tokio::{
 };
 
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Outcome,
     client::Client,
-    output::{Changes, note},
-    registration::{Draining, Handle, Instance, REGISTRATIONS, describe},
+    output::{Changes, note, text},
+    registration::{Draining, Handle, Instance, REGISTRATIONS, check_drained, describe},
 };
 use crate::probe::Target;
 
@@ -104,8 +104,14 @@ impl Presence {
     async fn hold(&self, handle: &Handle, notes: &mut Changes) -> Outcome {
         let path = format!("{}/hold", handle.path);
         let mut stream = self.client.open(Method::GET, &path, Bytes::new()).await?;
-        let name = describe(&self.registration().await.unwrap_or_default());
-        notes.note(format!("registered {name}"));
+        let held = self.client.get(&handle.path).await?;
+        let cause = held["last_error"].as_str().map(|cause| format!(": {cause}"));
+        notes.note(format!(
+            "{} is {}{}",
+            describe(&held),
+            text(&held["state"]),
+            cause.unwrap_or_default()
+        ));
         while let Ok(Some(Ok(_))) = timeout(SILENCE, stream.frame()).await {}
         sleep(RETRY).await;
         Ok(())
@@ -120,13 +126,8 @@ impl Presence {
     }
 
     pub async fn drain(&self, times: Draining) {
-        let drain = async |registration: &Value| match self
-            .handle(registration)
-            .drain(&self.client, times)
-            .await?
-        {
-            true => Ok(()),
-            false => Err(Failure::new(Exit::TimedOut, "the registry did not confirm it")),
+        let drain = async |registration: &Value| {
+            check_drained(&self.handle(registration).drain(&self.client, times).await?)
         };
         self.leave("draining", times.longest(), drain).await;
     }

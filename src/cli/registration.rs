@@ -112,7 +112,7 @@ impl Register {
 pub(super) fn list(registrations: &[Value]) -> String {
     let row = |it: &Value| {
         let [id, address, state, error] =
-            ["id", "address", "state", "error"].map(|key| text(&it[key]));
+            ["id", "address", "state", "last_error"].map(|key| text(&it[key]));
         [id, joined(it, &["namespace", "service"]), address, state, error]
     };
     table(["REGISTRATION", "SERVICE", "ADDRESS", "STATE", "ERROR"], registrations.iter().map(row))
@@ -149,8 +149,13 @@ impl Selection {
                     .is_none_or(|key| it["namespace"] == key.namespace && it["service"] == key.name)
         };
         let answer = client.get(REGISTRATIONS).await?;
+        // Not its state, which is about to change.
+        let identity = |it: &Value| {
+            let members = ["id", "namespace", "service", "address", "owners"];
+            Value::from_iter(members.map(|member| (member, it[member].clone())))
+        };
         let found: Vec<_> =
-            items(&answer["registrations"]).iter().filter(is_meant).cloned().collect();
+            items(&answer["registrations"]).iter().filter(is_meant).map(identity).collect();
         if found.is_empty() && (self.id.is_some() || key.is_some()) {
             let message = "this agent holds no such registration; `status` lists its own";
             return Err(Failure::new(Exit::NotFound, message));
@@ -179,16 +184,23 @@ impl Handle {
         client.json(Method::DELETE, &self.query().on(&self.path), "").await.map(drop)
     }
 
-    /// Whether the registry confirmed it in time.
-    pub async fn drain(&self, client: &Client, times: Draining) -> Outcome<bool> {
+    pub async fn drain(&self, client: &Client, times: Draining) -> Outcome<Value> {
         let path = self
             .query()
             .with("settle", Some(times.settle.as_secs_f64()))
             .with("timeout", Some(times.timeout.as_secs_f64()))
             .on(&format!("{}/drain", self.path));
         let client = client.clone().with_patience(times.longest() + PATIENCE);
-        Ok(client.json(Method::POST, &path, "").await?["confirmed"] == true)
+        client.json(Method::POST, &path, "").await
     }
+}
+
+/// A drain that other owners keep from happening is not confirmed, and has not failed.
+pub(super) fn check_drained(answer: &Value) -> Outcome {
+    if answer["confirmed"] == true || !items(&answer["other_owners"]).is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(Exit::TimedOut, "the registry did not confirm the drain in time"))
 }
 
 #[derive(Args, Clone, Copy)]
@@ -223,13 +235,16 @@ impl Deregister {
     pub async fn run(self) -> Outcome {
         let client = self.connection.client()?;
         let answer = async {
-            let found = self.selection.find(&client).await?;
-            for registration in &found {
-                Handle::new(registration, self.selection.owner.clone()).delete(&client).await?;
+            let (mut found, owner) = (self.selection.find(&client).await?, &self.selection.owner);
+            for registration in &mut found {
+                Handle::new(registration, owner.clone()).delete(&client).await?;
+                let is_other = |it: &&Value| owner.as_ref().is_some_and(|owner| *it != owner);
+                registration["other_owners"] =
+                    items(&registration["owners"]).iter().filter(is_other).cloned().collect();
             }
             Ok(json!({"registrations": found}))
         };
-        self.format.show(answer.await, |answer| report(answer, |_| "deregistered"))
+        self.format.show(answer.await, |answer| report(answer, "deregistered"))
     }
 }
 
@@ -255,24 +270,21 @@ impl Drain {
     pub async fn run(self) -> Outcome {
         let client = self.connection.client()?;
         let answer = self.drain_all(&client).await;
-        let is_late = answer.as_ref().is_ok_and(|answer| answer["confirmed"] == false);
-        let word = |it: &Value| if it["confirmed"] == true { "drained" } else { "unconfirmed" };
-        self.format.show(answer, |answer| report(answer, word))?;
-        match is_late {
-            true => Err(Failure::new(Exit::TimedOut, "the registry did not confirm it in time")),
-            false => Ok(()),
-        }
+        let drained = answer.iter().flat_map(|answer| items(&answer["registrations"]));
+        let verdict = drained.map(check_drained).collect();
+        self.format.show(answer, |answer| report(answer, "drained")).and(verdict)
     }
 
     async fn drain_all(&self, client: &Client) -> Outcome<Value> {
         let drain = async |mut registration: Value| {
             let handle = Handle::new(&registration, self.selection.owner.clone());
-            registration["confirmed"] = match handle.drain(client, self.times).await {
+            let answer = match handle.drain(client, self.times).await {
                 // It left in the meantime.
-                Err(failure) if failure.exit == Exit::NotFound => true,
-                confirmed => confirmed?,
-            }
-            .into();
+                Err(failure) if failure.exit == Exit::NotFound => json!({"confirmed": true}),
+                answer => answer?,
+            };
+            registration["confirmed"] = answer["confirmed"].clone();
+            registration["other_owners"] = items(&answer["other_owners"]).into();
             Ok(registration)
         };
         let drained = join_all(self.selection.find(client).await?.into_iter().map(drain)).await;
@@ -282,8 +294,12 @@ impl Drain {
     }
 }
 
-fn report(answer: &Value, word: impl Fn(&Value) -> &'static str) -> String {
-    let line = |it: &Value| format!("{} {}\n", word(it), describe(it));
+fn report(answer: &Value, done: &str) -> String {
+    let line = |it: &Value| match text(&it["other_owners"]) {
+        owners if !owners.is_empty() => format!("kept {} for {owners}\n", describe(it)),
+        _ if it["confirmed"] == false => format!("unconfirmed {}\n", describe(it)),
+        _ => format!("{done} {}\n", describe(it)),
+    };
     items(&answer["registrations"]).iter().map(line).collect()
 }
 

@@ -76,10 +76,8 @@ fn services(services: &[Value]) -> String {
 }
 
 fn config_files(files: &[Value]) -> String {
-    let row = |it: &Value| {
-        [joined(it, &["namespace", "group", "name"]), text(&it["version"]), text(&it["stale"])]
-    };
-    table(["CONFIG FILE", "VERSION", "STALE"], files.iter().map(row))
+    let row = |it: &Value| ["name", "version", "stale", "error"].map(|key| text(&it[key]));
+    table(["CONFIG FILE", "VERSION", "STALE", "ERROR"], files.iter().map(row))
 }
 
 fn files(files: &[Value]) -> String {
@@ -114,7 +112,7 @@ impl Wait {
             match self.try_once(&client.clone().with_patience(patience)).await {
                 Err(failure) if failure.is_refusal() => break Err(failure),
                 Err(failure) if Instant::now() >= deadline => {
-                    let message = format!("waited {:?}: {}", self.timeout, failure.message);
+                    let message = format!("gave up waiting: {}", failure.message);
                     break Err(Failure { exit: Exit::TimedOut, message, ..failure });
                 }
                 Err(_) => sleep(POLL).await,

@@ -1,0 +1,85 @@
+"""Every program under examples/, against an agent on the demo manifest."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import Start
+from tests.harness import ROOT, Agent, Client, Process, free_address, free_port, until
+
+EXAMPLES = ROOT / "examples"
+COMMANDS = {
+    "shell": ["sh", EXAMPLES / "shell/app.sh"],
+    "python": [sys.executable, EXAMPLES / "python/app.py"],
+    "node": ["node", EXAMPLES / "node/app.mjs"],
+    "go": [ROOT / "target/examples/go"],
+    "java": ["java", EXAMPLES / "java/App.java"],
+    "php": ["php", EXAMPLES / "php/app.php"],
+}
+
+
+@pytest.fixture
+def shop(start: Start) -> Agent:
+    return start(Agent("--seed", ROOT / "config/demo.yaml"))
+
+
+@pytest.mark.parametrize("language", COMMANDS)
+def test_an_app_lives_its_whole_life(start: Start, shop: Agent, language: str) -> None:
+    command, port = COMMANDS[language], free_port()
+    if language == "go":
+        subprocess.run(["go", "build", "-o", command[0], EXAMPLES / "go/main.go"], check=True)
+    app = start(Process([*command, str(port)], env={"POLARIS_AGENT_URL": shop.url}))
+
+    until(lambda: "config pool: 10" in app.log(), timeout=90)
+    assert re.match(r"registered\npicked 127\.0\.0\.1:900[123]\nquota allowed\n", app.log())
+    assert shop.ports("shop/checkout") == [port]
+    shop.put("/v1/config/shop/orders/app.yaml", "pool: 11")
+    until(lambda: "config pool: 11" in app.log())
+
+    # Only its heartbeat or its hold can tell the app that the agent has forgotten it.
+    shop.stop()
+    shop.command[shop.command.index(shop.data_dir)] = shop.folder / "empty"
+    shop.start()
+    until(lambda: shop.ports("shop/checkout", "degraded=reject") == [port])
+    shop.put("/v1/config/shop/orders/app.yaml", "pool: 12")
+    until(lambda: "config pool: 12" in app.log())
+
+    app.stop()
+    assert shop.get("/v1/registrations")["registrations"] == []
+
+
+def test_gunicorn_stays_registered_over_an_upgrade(start: Start, shop: Agent) -> None:
+    address = free_address()
+    hooks = EXAMPLES / "gunicorn/hooks.py"
+    command = ["gunicorn", "--config", hooks, "--bind", address, "wsgiref.simple_server:demo_app"]
+    server = Process(command, address=address, env={"POLARIS_AGENT_URL": shop.url})
+    server.env["HOME"] = str(server.folder)
+    start(server)
+
+    def masters() -> list[int]:
+        return [int(pid) for pid in re.findall(r"Registered by master (\d+)", server.log())]
+
+    until(lambda: masters() and shop.ports("shop/web"))
+    server.child.send_signal(signal.SIGUSR2)
+    [new] = until(lambda: masters()[1:])
+    try:
+        assert server.stop() == 0
+        assert Client(shop.pick("shop/web")["address"]).call("GET", "/").status == 200
+    finally:
+        os.kill(new, signal.SIGTERM)
+    until(lambda: shop.get("/v1/registrations")["registrations"] == [])
+
+
+def test_a_rust_program_embeds_the_engine() -> None:
+    command = ["cargo", "run", "--quiet", "--locked", "--example", "embed"]
+    output = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert output.splitlines() == [
+        "registered",
+        "picked 127.0.0.1:9000",
+        "quota allowed",
+        "config pool: 10",
+    ]

@@ -1,0 +1,136 @@
+//! `exec`. The program is a shell script, and the test itself opens the program's port.
+
+use std::{net::SocketAddr, os::unix::process::CommandExt};
+
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
+use socket2::{Domain, Socket, Type};
+
+use super::{Background, Shop};
+use crate::support::eventually;
+
+/// When told to stop, it notes what callers see at that moment. It ends with the test's folder.
+const PROGRAM: &str = r#"
+    trap '"$0" instances --all web >seen; exit 7' INT TERM
+    trap 'echo reloaded >state' HUP
+    echo started >state
+    while [ -e state ]; do sleep 0.05; done
+"#;
+
+struct Web {
+    exec: Background,
+    socket: Socket,
+}
+
+impl Web {
+    /// Its port is taken, but refuses connections.
+    fn start(shop: &Shop, flags: &str) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+        let mut command = shop.command(&format!("exec -s web -p {port} {flags} -- sh -c"));
+        command.args([PROGRAM, env!("CARGO_BIN_EXE_polaris-agent")]).process_group(0);
+        let exec = Background(command.spawn().unwrap());
+        eventually("the program starts", || shop.read("state") == "started\n");
+        Self { exec, socket }
+    }
+
+    fn serving(shop: &Shop, flags: &str) -> Self {
+        let web = Self::start(shop, flags);
+        web.socket.listen(16).unwrap();
+        eventually("it is registered", || shop.states("web") == ["healthy"]);
+        web
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.exec.0.id() as i32)
+    }
+
+    fn exit_code(mut self) -> Option<i32> {
+        self.exec.0.wait().unwrap().code()
+    }
+}
+
+#[test]
+fn a_signal_reaches_the_program_only_after_the_drain() {
+    // Ctrl-C signals the whole foreground group.
+    for stop in [|pid| kill(pid, Signal::SIGTERM), |pid| killpg(pid, Signal::SIGINT)] {
+        let shop = Shop::open(&[]);
+        let web = Web::serving(&shop, "--settle 0");
+        stop(web.pid()).unwrap();
+        assert_eq!(web.exit_code(), Some(7));
+        assert!(shop.read("seen").contains(" isolated "), "{}", shop.read("seen"));
+        eventually("it is deregistered", || shop.states("web").is_empty());
+    }
+}
+
+#[test]
+fn a_second_signal_cuts_the_drain_short() {
+    let shop = Shop::open(&[]);
+    let web = Web::serving(&shop, "--settle 1m");
+    kill(web.pid(), Signal::SIGTERM).unwrap();
+    eventually("it is drained", || shop.states("web") == ["isolated"]);
+    assert_eq!(shop.read("seen"), "");
+    kill(web.pid(), Signal::SIGTERM).unwrap();
+    eventually("the program hears of it", || !shop.read("seen").is_empty());
+    assert_eq!(web.exit_code(), Some(7));
+}
+
+#[test]
+fn sighup_is_passed_on_with_no_drain() {
+    let shop = Shop::open(&[]);
+    let web = Web::serving(&shop, "--settle 1m");
+    kill(web.pid(), Signal::SIGHUP).unwrap();
+    eventually("it reloads", || shop.read("state") == "reloaded\n");
+    assert_eq!(shop.states("web"), ["healthy"]);
+}
+
+#[test]
+fn a_port_that_never_answers_is_never_registered() {
+    let shop = Shop::open(&[]);
+    let web = Web::start(&shop, "--settle 1m");
+    kill(web.pid(), Signal::SIGTERM).unwrap();
+    assert_eq!(web.exit_code(), Some(7));
+    shop.run("instances --all web").fails(3, "default/web");
+}
+
+#[test]
+fn it_registers_with_an_agent_that_starts_late_or_has_forgotten_it() {
+    let mut shop = Shop::open(&[]);
+    shop.stop();
+    let web = Web::start(&shop, "--ttl 1");
+    web.socket.listen(16).unwrap();
+    for data_dir in ["data", "empty"] {
+        shop.start(data_dir, &[]);
+        eventually("it is registered", || shop.states("web") == ["healthy"]);
+        shop.stop();
+    }
+}
+
+#[test]
+fn killing_exec_takes_the_instance_out_of_rotation() {
+    let shop = Shop::open(&[]);
+    drop(Web::serving(&shop, "--ttl 1"));
+    eventually("it is out", || shop.states("web") != ["healthy"]);
+}
+
+#[test]
+fn a_refused_registration_stops_the_program() {
+    let shop = Shop::open(&[]);
+    let web = Web::start(&shop, "--ttl 5000");
+    web.socket.listen(16).unwrap();
+    assert_eq!(web.exit_code(), Some(125));
+}
+
+#[test]
+fn the_exit_status_is_the_programs() {
+    let shop = Shop::open(&[]);
+    let exec = |program: &str, input| shop.feed(&format!("exec -s web -p 1 {program}"), input);
+    assert_eq!(exec("sh -s", "echo hello").ok(), "hello\n");
+    assert_eq!(exec("sh", "exit 42").code, 42);
+    assert_eq!(exec("sh", "kill -KILL $$").code, 128 + 9);
+    exec("./absent", "").fails(127, "./absent");
+    exec("/", "").fails(126, "cannot run");
+}
