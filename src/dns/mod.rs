@@ -1,11 +1,23 @@
-//! The DNS door.
+//! The DNS door: `SERVICE.NAMESPACE.SUFFIX` has records for the usable instances. It forwards nothing.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+mod answer;
+mod response;
+mod server;
+#[cfg(test)]
+mod tests;
 
-use crate::{Engine, model::Error};
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
-#[derive(Default)]
-pub(crate) struct Counts {}
+use hickory_proto::{op::ResponseCode, rr::Name};
+pub(crate) use server::Server;
+
+use crate::model::Error;
+
+const LONGEST_TTL: Duration = Duration::from_secs(86_400);
 
 pub(crate) struct Options {
     pub listen: Option<SocketAddr>,
@@ -15,26 +27,33 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn check(&self) -> Result<(), Error> {
-        Ok(())
+        if self.ttl > LONGEST_TTL || self.ttl.subsec_nanos() > 0 {
+            return Err(Error::invalid("`dns_ttl` must be whole seconds, up to a day"));
+        }
+        self.suffix().map(drop)
+    }
+
+    fn suffix(&self) -> Result<Name, Error> {
+        Name::from_ascii(format!("{}.", self.suffix.trim_matches('.')))
+            .map_err(|error| Error::invalid(format!("`dns_suffix` is not a domain name: {error}")))
     }
 }
 
-pub(crate) struct Server(SocketAddr);
+/// Answers so far, by response code.
+#[derive(Default)]
+pub(crate) struct Counts([AtomicU64; CODES.len()]);
 
-impl Server {
-    pub(crate) fn bind(options: &Options) -> Result<Option<Self>, Error> {
-        Ok(options.listen.map(Self))
+/// In the order of their numbers.
+const CODES: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
+
+impl Counts {
+    fn add(&self, code: ResponseCode) {
+        if let Some(count) = self.0.get(usize::from(u16::from(code))) {
+            count.fetch_add(1, Relaxed);
+        }
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.0
-    }
-
-    pub(crate) fn counts(&self) -> Arc<Counts> {
-        Arc::default()
-    }
-
-    pub(crate) fn serve(self, _: &Engine, _: &tokio::runtime::Handle) -> io::Result<()> {
-        Ok(())
+    pub(crate) fn by_code(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        CODES.into_iter().zip(self.0.iter().map(|count| count.load(Relaxed)))
     }
 }

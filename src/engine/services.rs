@@ -12,7 +12,7 @@ use super::{
     cache::{Hold, Needs, Service},
     watch::Revised,
 };
-use crate::model::{Error, Freshness, Metadata, Revision, ServiceInfo, ServiceKey};
+use crate::model::{Error, ErrorCode, Freshness, Metadata, Revision, ServiceInfo, ServiceKey};
 
 const EVERYTHING: Needs = Needs::INSTANCES.with(Needs::ALL_RULES);
 /// Polaris lists services without their business, so that filter costs a lookup for each.
@@ -79,6 +79,22 @@ impl Engine {
         self.context().watchers.watch(vec![signal], move || {
             let shared = shared.clone();
             async move { list(&shared.0, &shared.1, &shared.2).await }
+        })
+    }
+
+    /// The service whose `name.namespace` is `dotted`, in any letter case.
+    pub(crate) async fn service_like(&self, dotted: &str) -> Result<ServiceKey, Error> {
+        let cache = &self.context().cache;
+        let entry = cache.namespace("")?;
+        cache.load(&entry, Needs::SERVICES, None).await;
+        let is_like = |ServiceInfo { name, namespace, .. }: &&ServiceInfo| {
+            dotted.len() == name.len() + 1 + namespace.len()
+                && dotted.eq_ignore_ascii_case(&format!("{name}.{namespace}"))
+        };
+        let listing = cache.listing(&entry)?;
+        let found = listing.iter().find(is_like).map(|it| ServiceKey::new(&it.namespace, &it.name));
+        found.ok_or_else(|| {
+            Error::new(ErrorCode::ServiceNotFound, format!("no service like {dotted}"))
         })
     }
 
