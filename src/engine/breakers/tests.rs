@@ -1,1 +1,297 @@
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, UdpSocket},
+    time::sleep,
+};
+
+use crate::{
+    BreakerState::{self, Closed, HalfOpen, Open},
+    CallResult, Engine, ErrorCode, Request, ServiceKey,
+    testing::{self, engine_on, eventually, scripted::Scripted, within},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn request(json: &Value) -> Request<'static> {
+    let text = |field: &str| json[field].as_str().map(|text| text.to_owned().into());
+    Request {
+        caller_namespace: text("caller_namespace"),
+        caller_service: text("caller_service"),
+        method: text("method"),
+        path: text("path"),
+        ..Request::default()
+    }
+}
+
+fn result(json: &Value) -> CallResult<'static> {
+    CallResult {
+        request: request(json),
+        instance_id: json["instance_id"].as_str().map(String::from),
+        address: json["address"].as_str().map(String::from),
+        success: json["success"] == true,
+        code: json["code"].as_i64().map(|code| code.to_string()),
+        delay: Duration::from_millis(json["delay_ms"].as_u64().unwrap_or_default()),
+    }
+}
+
+async fn usable(engine: &Engine, service: &ServiceKey, request: &Request<'_>) -> Vec<String> {
+    engine
+        .instances(service, request)
+        .await
+        .unwrap()
+        .instances
+        .iter()
+        .map(|it| it.id.clone())
+        .collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn recorded_answers() {
+    let scenarios = include_str!("../../../tests/fixtures/answers/breaker.jsonl").lines();
+    for scenario in scenarios.map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let server = Scripted::new();
+        server.know_all_rule_types();
+        scenario["responses"].as_array().unwrap().iter().for_each(|it| server.answer(it.clone()));
+        let sdk_config = testing::file(&scenario["sdk_config"].to_string());
+        let engine =
+            engine_on(server.transport(), &format!("sdk_config = {:?}", sdk_config.path())).await;
+        for (number, step) in scenario["steps"].as_array().unwrap().iter().enumerate() {
+            let name = |field: &str| step[field].as_str().unwrap_or_default();
+            let (service, asked) =
+                (ServiceKey::new(name("namespace"), name("service")), request(&step["request"]));
+            let answer = match name("do") {
+                "report" => {
+                    let results =
+                        vec![result(&step["result"]); step["times"].as_u64().unwrap() as usize];
+                    engine.report(&service, &results).await.map(|()| Value::Null).unwrap()
+                }
+                "breaker" => {
+                    json!({"allowed": engine.check_breaker(&service, &asked).await.unwrap().allowed})
+                }
+                "instances" => json!({"instances": usable(&engine, &service, &asked).await}),
+                _ => {
+                    sleep(Duration::from_millis(step["ms"].as_u64().unwrap())).await;
+                    Value::Null
+                }
+            };
+            assert_eq!(answer, step["expect"], "{}, step {number}", scenario["name"]);
+        }
+    }
+}
+
+/// shop/orders, with an instance `iPORT` for each port.
+struct Scene {
+    server: Scripted,
+    engine: Engine,
+    orders: ServiceKey,
+}
+
+/// Opens on two 500s in a row, sleeps for `sleep_window`, and closes on two successes.
+fn rule(level: &str, sleep_window: u32) -> Value {
+    json!({
+        "name": "strict", "enable": true, "level": level, "revision": "1",
+        "error_conditions": [{"input_type": "RET_CODE", "condition": {"value": "500"}}],
+        "trigger_condition": [{"trigger_type": "CONSECUTIVE_ERROR", "error_count": 2}],
+        "recoverCondition": {"sleep_window": sleep_window, "consecutiveSuccess": 2},
+    })
+}
+
+impl Scene {
+    async fn new(ports: &[u16], rules: Value, toml: &str) -> Self {
+        let server = Scripted::new();
+        let engine = engine_on(server.transport(), &format!("cache.timeout = '60s'\n{toml}")).await;
+        let scene = Self { server, engine, orders: ServiceKey::new("shop", "orders") };
+        let instance = |port| json!({"id": format!("i{port}"), "host": "127.0.0.1", "port": port, "weight": 100, "healthy": true});
+        scene.serve("INSTANCE", "instances", ports.iter().map(instance).collect());
+        scene.serve("CIRCUIT_BREAKER", "circuitBreaker", json!({"rules": rules}));
+        scene
+    }
+
+    fn serve(&self, kind: &str, field: &str, body: Value) {
+        self.server.answer(
+            json!({"type": kind, "service": {"namespace": "shop", "name": "orders"}, field: body}),
+        );
+    }
+
+    async fn report(&self, times: usize, json: Value) {
+        self.engine.report(&self.orders, &vec![result(&json); times]).await.unwrap();
+    }
+
+    async fn check(&self) -> (bool, BreakerState) {
+        let check = self.engine.check_breaker(&self.orders, &Request::default()).await.unwrap();
+        (check.allowed, check.state)
+    }
+
+    async fn usable(&self) -> Vec<String> {
+        usable(&self.engine, &self.orders, &Request::default()).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_cycles_again_and_again_and_a_lost_trial_expires() {
+    let scene = Scene::new(&[1], json!([rule("SERVICE", 5)]), "").await;
+    for _ in 0..3 {
+        scene.report(2, json!({"code": 500})).await;
+        assert_eq!(scene.check().await, (false, Open));
+        let refusal = scene.engine.pick(&scene.orders, &Request::default()).await.unwrap_err();
+        assert_eq!(refusal.code(), ErrorCode::CircuitOpen);
+        sleep(SECOND * 5).await;
+        assert_eq!([scene.check().await, scene.check().await], [(true, HalfOpen); 2]);
+        scene.report(1, json!({"code": 200, "success": true})).await;
+        assert_eq!(scene.check().await, (false, HalfOpen));
+        sleep(SECOND * 5).await;
+        assert_eq!(
+            [scene.check().await, scene.check().await],
+            [(true, HalfOpen), (false, HalfOpen)]
+        );
+        scene.report(1, json!({"code": 200, "success": true})).await;
+        assert_eq!(scene.check().await, (true, Closed));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_offers_the_fallback_and_zero_successes_cannot_stick() {
+    let mut rule = rule("SERVICE", 5);
+    rule["recoverCondition"]["consecutiveSuccess"] = json!(0);
+    rule["fallbackConfig"] = json!({"enable": true, "response": {"code": 429, "body": "later", "headers": [{"key": "a", "value": "b"}]}});
+    let scene = Scene::new(&[1], json!([rule]), "").await;
+    scene.report(2, json!({"code": 500})).await;
+    let check = scene.engine.check_breaker(&scene.orders, &Request::default()).await.unwrap();
+    assert_eq!(
+        json!([check.rule, check.fallback]),
+        json!(["strict", {"code": 429, "headers": {"a": "b"}, "body": "later"}])
+    );
+    sleep(SECOND * 5).await;
+    assert_eq!(scene.check().await, (true, HalfOpen));
+}
+
+#[tokio::test(start_paused = true)]
+async fn watchers_hear_an_instance_leave_and_return() {
+    let scene = Scene::new(&[1, 2], json!([rule("INSTANCE", 5)]), "").await;
+    let mut watch = scene.engine.watch_instances(&scene.orders, Request::default()).unwrap();
+    assert_eq!(watch.next().await.unwrap().unwrap().instances.len(), 2);
+    scene.report(2, json!({"code": 500, "address": "127.0.0.1:1"})).await;
+    assert_eq!(watch.next().await.unwrap().unwrap().instances.len(), 1);
+    assert_eq!(watch.next().await.unwrap().unwrap().instances.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_rule_closes_the_breaker_and_returns_the_instance() {
+    let scene = Scene::new(&[1, 2], json!([rule("INSTANCE", 600)]), "").await;
+    scene.report(2, json!({"code": 500, "instance_id": "i1"})).await;
+    assert_eq!(scene.usable().await, ["i2"]);
+    scene.serve("CIRCUIT_BREAKER", "circuitBreaker", json!({"rules": [rule("INSTANCE", 601)]}));
+    within(SECOND * 5, "back", async || (scene.usable().await.len() == 2).then_some(())).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_rate_forgets_calls_older_than_its_interval() {
+    let mut rule = rule("SERVICE", 600);
+    rule["trigger_condition"] = json!([{"trigger_type": "ERROR_RATE", "error_percent": 50, "interval": 10, "minimum_request": 4}]);
+    let scene = Scene::new(&[1], json!([rule]), "").await;
+    scene.report(3, json!({"code": 500})).await;
+    sleep(SECOND * 11).await;
+    scene.report(2, json!({"code": 200, "success": true})).await;
+    scene.report(1, json!({"code": 500})).await;
+    assert_eq!(scene.check().await, (true, Closed));
+    scene.report(1, json!({"code": 500})).await;
+    assert_eq!(scene.check().await, (false, Open));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_rule_is_skipped_alone() {
+    let mut bad = rule("SERVICE", 5);
+    bad["name"] = json!("bad");
+    bad["error_conditions"][0]["condition"] = json!({"type": "REGEX", "value": "5(("});
+    let scene = Scene::new(&[1], json!([bad, rule("SERVICE", 5)]), "").await;
+    scene.report(2, json!({"code": 500})).await;
+    assert_eq!(scene.check().await, (false, Open));
+    let service = scene.engine.context().cache.service("shop", "orders").unwrap();
+    let skipped = service.breaker_rules.load().as_ref().unwrap().served.skipped.clone();
+    assert!(
+        skipped.len() == 1 && skipped[0].rule == "bad" && skipped[0].reason.contains("pattern")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn breakers_are_bounded_and_expire() {
+    let scene = Scene::new(&[1], json!([rule("METHOD", 5)]), "breaker.max_breakers = 2").await;
+    scene.report(1, json!({"code": 500, "method": "a"})).await;
+    scene.report(1, json!({"code": 500, "method": "b"})).await;
+    let third = [result(&json!({"code": 500, "method": "c"}))];
+    assert!(
+        scene
+            .engine
+            .report(&scene.orders, &third)
+            .await
+            .unwrap_err()
+            .detail()
+            .contains("max_breakers")
+    );
+    scene.report(1, json!({"code": 500, "method": "a"})).await;
+    sleep(SECOND * 700).await;
+    scene.engine.report(&scene.orders, &third).await.unwrap();
+}
+
+/// Answers HTTP, and `ping` over TCP and UDP, rightly while `well`.
+async fn target(well: Arc<AtomicBool>) -> u16 {
+    let (tcp, udp) = loop {
+        let tcp = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        if let Ok(udp) = UdpSocket::bind(tcp.local_addr().unwrap()).await {
+            break (tcp, udp);
+        }
+    };
+    let port = tcp.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        let mut heard = [0; 512];
+        loop {
+            let reply = |heard: &[u8]| match (well.load(Relaxed), heard.starts_with(b"GET /up ")) {
+                (true, true) => "HTTP/1.1 204 No Content\r\n\r\n",
+                (true, false) => "pong",
+                (false, _) => "nonsense",
+            };
+            tokio::select! {
+                Ok((mut stream, _)) = tcp.accept() => {
+                    let length = stream.read(&mut heard).await.unwrap_or_default();
+                    stream.write_all(reply(&heard[..length]).as_bytes()).await.ok();
+                }
+                Ok((_, from)) = udp.recv_from(&mut heard) => drop(udp.send_to(reply(&[]).as_bytes(), from).await),
+            }
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn probes_of_each_protocol_open_and_close_a_breaker() {
+    let exchange = json!({"send": "ping", "receive": ["pong"]});
+    let probes = [
+        ("HTTP", "http_config", json!({"url": "/up"})),
+        ("TCP", "tcp_config", exchange.clone()),
+        ("UDP", "udp_config", exchange),
+    ];
+    let story = async |(protocol, field, config): (&str, &str, Value)| {
+        let well = Arc::new(AtomicBool::new(false));
+        let port = target(well.clone()).await;
+        let mut rule = rule("SERVICE", 1);
+        rule["faultDetectConfig"] = json!({"enable": true});
+        let scene = Scene::new(&[port], json!([rule]), "").await;
+        let detector =
+            json!({"protocol": protocol, "interval": 1, "timeout": 20_000, field: config});
+        scene.serve("FAULT_DETECTOR", "faultDetector", json!({"rules": [detector]}));
+        scene.report(1, json!({"success": true, "address": format!("127.0.0.1:{port}")})).await;
+        eventually(protocol, async || scene.check().await.1 != Closed).await;
+        well.store(true, Relaxed);
+        eventually(protocol, async || scene.check().await.1 == Closed).await;
+    };
+    futures_util::future::join_all(probes.map(story)).await;
+}

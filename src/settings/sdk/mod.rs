@@ -6,6 +6,7 @@ mod general;
 mod provider;
 mod quota;
 mod routing;
+mod yaml;
 
 use std::collections::BTreeMap;
 
@@ -19,10 +20,7 @@ pub(super) fn import(
     yaml: &str,
     variables: &BTreeMap<String, String>,
 ) -> Result<(Value, Vec<String>), Error> {
-    // As in YAML 1.2, `no` and `on` stay text. A snippet would quote the line, maybe a token's.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    let theirs: Value = serde_saphyr::from_str_with_options(&expand(yaml, variables)?, options)
-        .map_err(|error| Error::invalid(error.to_string()))?;
+    let theirs = yaml::read(&expand(yaml, variables)?)?;
     if !theirs.is_object() && !theirs.is_null() {
         return Err(Error::invalid(
             "it must be a YAML map with keys such as `global` and `consumer`",
