@@ -1,5 +1,8 @@
 //! Registering, showing life, draining and deregistering.
 
+#[cfg(test)]
+mod tests;
+
 use std::{net::IpAddr, time::Duration};
 
 use bytes::Bytes;

@@ -21,6 +21,8 @@ mod report;
 mod shown;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{

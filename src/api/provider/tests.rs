@@ -1,0 +1,101 @@
+use serde_json::{Value, json};
+
+use crate::testing::{TestAgent, eventually};
+
+const ROUTE: &str = "/v1/registrations";
+
+async fn usable(agent: &TestAgent) -> usize {
+    let reply = agent.get("/v1/services/default/orders/instances").await;
+    reply.json["instances"].as_array().map_or(0, Vec::len)
+}
+
+async fn register(agent: &TestAgent, body: Value) -> String {
+    let reply = agent.post(ROUTE, body).await;
+    assert_eq!((reply.status, &reply.json["state"]), (200, &json!("registered")), "{}", reply.text);
+    format!("{ROUTE}/{}", reply.json["id"].as_str().unwrap())
+}
+
+#[tokio::test]
+async fn each_write_shows_in_the_very_next_lookup() {
+    let agent = TestAgent::start("").await;
+    for _ in 0..5 {
+        assert_eq!(usable(&agent).await, 0);
+        let path = register(&agent, json!({"service": "orders", "port": 9000, "ttl": 60})).await;
+        assert_eq!(usable(&agent).await, 1);
+        assert_eq!(agent.post(&format!("{path}/heartbeat"), "").await.status, 204);
+        let listed = agent.get(ROUTE).await.json;
+        assert_eq!(listed["registrations"][0]["address"], "127.0.0.1:9000");
+
+        let drained = agent.post(&format!("{path}/drain?settle=0"), "").await;
+        assert_eq!(drained.json, json!({"confirmed": true}));
+        assert_eq!(usable(&agent).await, 0);
+        assert_eq!(agent.get(&path).await.json["state"], "drained");
+        register(&agent, json!({"service": "orders", "port": 9000, "ttl": 60})).await;
+        assert_eq!(usable(&agent).await, 1);
+
+        for _ in 0..2 {
+            assert_eq!(agent.call("DELETE", &path, "").await.status, 204);
+        }
+        let beat = agent.post(&format!("{path}/heartbeat"), "").await;
+        beat.assert_problem(404, "registration_not_found", "register again");
+    }
+}
+
+#[tokio::test]
+async fn hanging_up_a_hold_is_a_death_and_a_deletion_ends_one() {
+    let agent = TestAgent::start("").await;
+    let body =
+        json!({"service": "orders", "port": 1, "ttl": 60, "liveness": {"type": "connection"}});
+    let path = register(&agent, body).await;
+    let mut hold = agent.events(&format!("{path}/hold")).await;
+    assert_eq!(hold.next().await.unwrap().data["holds"], 1);
+    drop(hold);
+    eventually("out of rotation", async || usable(&agent).await == 0).await;
+
+    let mut hold = agent.events(&format!("{path}/hold")).await;
+    hold.next().await.unwrap();
+    eventually("back", async || usable(&agent).await == 1).await;
+    agent.call("DELETE", &path, "").await;
+    assert!(hold.next().await.is_none());
+}
+
+#[tokio::test]
+async fn bad_input_names_the_field_and_the_range_and_changes_nothing() {
+    let agent = TestAgent::start("").await;
+    for (field, value, words) in [
+        ("ttl", json!(5000), "`ttl` must be 1 to 60 whole seconds, not 5000 seconds"),
+        ("ttl", json!("1500ms"), "whole seconds"),
+        ("port", json!(0), "`port` must be 1 to 65535"),
+        ("port", json!(70_000), "`port` must be 1 to 65535"),
+        ("weight", json!(-1), "`weight` must be 0 to 65535"),
+        ("service", json!("a b"), "`service`"),
+        ("host", json!("0.0.0.0"), "`host`"),
+        ("host", json!("127.0.0.1:80"), "with no port"),
+        ("version", json!("v".repeat(33)), "`version` must have at most 32"),
+        ("metadata", json!({"polaris-agent-isolated": "x"}), "the agent's own"),
+        ("token", json!("two\nlines"), "`token`"),
+        ("deregister_after", json!(0), "`deregister_after` must be 1s to 7days"),
+        ("liveness", json!({"type": "always"}), "only in the agent's settings"),
+        ("liveness", json!({"type": "heartbeat", "failures": 2}), "`tcp` and `http`"),
+        ("liveness", json!({"type": "tcp", "interval": 0}), "`liveness.interval`"),
+        ("liveness", json!({"type": "http", "path": "http://localhost/"}), "`liveness.path`"),
+        ("liveness", json!({"type": "tcp", "host": "localhost"}), "unknown field `host`"),
+        ("colour", json!("red"), "unknown field `colour`"),
+    ] {
+        let mut body = json!({"service": "orders", "port": 9000});
+        body[field] = value;
+        agent.post(ROUTE, body).await.assert_problem(400, "invalid_request", words);
+    }
+    assert_eq!(agent.get(ROUTE).await.json, json!({"registrations": []}));
+}
+
+#[tokio::test]
+async fn what_languages_send_for_nothing_means_the_default() {
+    let agent = TestAgent::start("").await;
+    let plain = register(&agent, json!({"service": "orders", "port": 9000})).await;
+    let body = json!({
+        "service": "orders", "port": 9000, "namespace": "", "host": "[::ffff:127.0.0.1]",
+        "metadata": [], "token": "", "ttl": null, "liveness": null, "location": {},
+    });
+    assert_eq!(register(&agent, body).await, plain);
+}
