@@ -111,7 +111,7 @@ impl Registry {
         setup: Setup,
     ) -> Result<Self, Error> {
         let listeners = Listeners::bind(&setup.listen, &options).await?;
-        let exposed = setup.listen.iter().any(|at| !at.ip().to_canonical().is_loopback());
+        let exposed = setup.is_exposed();
         let auth = options.auth.unwrap_or(exposed);
         if exposed && !auth {
             tracing::warn!(
@@ -141,11 +141,7 @@ impl Registry {
 
     /// Writes the registry's own entries, and the seed's.
     async fn populate(&self, setup: &Setup) -> Result<(), Error> {
-        // Other hosts need an address that they can reach.
-        let mut own = self.addresses.iter().copied().min_by_key(|at| at.ip().is_loopback());
-        if let Some(own) = own.as_mut().filter(|own| own.ip().is_unspecified()) {
-            own.set_ip(setup.advertise);
-        }
+        let own = setup.own_address(&self.addresses);
         let who = Principal::unrestricted(Principal::REGISTRY);
         let written = async {
             self.state.write(&who, move |txn| naming::bootstrap(txn, own)).await?;

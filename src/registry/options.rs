@@ -89,3 +89,16 @@ pub(crate) struct Setup {
     /// The host that the registry lists for itself when it listens on every interface.
     pub advertise: IpAddr,
 }
+
+impl Setup {
+    /// Whether it listens off loopback.
+    pub(super) fn is_exposed(&self) -> bool {
+        self.listen.iter().any(|at| !at.ip().to_canonical().is_loopback())
+    }
+
+    /// The one of the `bound` addresses to list: if it can be, one that other hosts reach.
+    pub(super) fn own_address(&self, bound: &[SocketAddr]) -> Option<SocketAddr> {
+        let own = bound.iter().min_by_key(|at| at.ip().to_canonical().is_loopback())?;
+        Some(if own.ip().is_unspecified() { (self.advertise, own.port()).into() } else { *own })
+    }
+}

@@ -209,3 +209,17 @@ async fn with_a_certificate_the_listener_speaks_only_tls() {
     let error = Registry::start(keyless, listening(None)).await.err().unwrap();
     assert!(error.detail().contains("`registry.tls_key`"), "{error}");
 }
+
+#[test]
+fn any_listener_off_loopback_is_exposure_and_is_the_one_listed() {
+    for (listen, exposed, listed) in [
+        (vec!["127.0.0.2:1", "[::1]:2", "[::ffff:127.0.0.1]:3"], false, "127.0.0.2:1"),
+        (vec!["127.0.0.2:1", "0.0.0.0:2"], true, "127.0.0.1:2"),
+        (vec!["[::]:3"], true, "127.0.0.1:3"),
+    ] {
+        let listen = listen.into_iter().map(|at| at.parse().unwrap()).collect();
+        let setup = Setup { listen, ..setup(None) };
+        assert_eq!(setup.is_exposed(), exposed);
+        assert_eq!(setup.own_address(&setup.listen), listed.parse().ok());
+    }
+}
