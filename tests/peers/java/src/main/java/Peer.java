@@ -143,6 +143,7 @@ public final class Peer {
     return Map.of("instances", instances.map(Peer::describe).toList());
   }
 
+  @SuppressWarnings("deprecation") // Its successor takes a whole framework's request context.
   private Object quota(Call call) {
     var request = new QuotaRequest();
     request.setNamespace(call.namespace());
