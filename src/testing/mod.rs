@@ -5,4 +5,4 @@ mod client;
 pub(crate) mod scripted;
 
 pub(crate) use agent::{TestAgent, engine, engine_on, eventually, file, settings, within};
-pub(crate) use client::{Client, Events, Reply};
+pub(crate) use client::Client;

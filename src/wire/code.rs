@@ -5,7 +5,6 @@ pub(crate) const NO_CHANGE: u32 = 200_001;
 pub(crate) const NO_NEED_UPDATE: u32 = 200_002;
 
 pub(crate) const BAD_REQUEST: u32 = 400_000;
-pub(crate) const EMPTY_REQUEST: u32 = 400_002;
 pub(crate) const UNKNOWN_DISCOVER_TYPE: u32 = 400_004;
 pub(crate) const INVALID_PARAMETER: u32 = 400_103;
 pub(crate) const INVALID_NAMESPACE: u32 = 400_110;
@@ -15,13 +14,11 @@ pub(crate) const INVALID_HOST: u32 = 400_131;
 pub(crate) const INVALID_PORT: u32 = 400_132;
 pub(crate) const INVALID_PROTOCOL: u32 = 400_136;
 pub(crate) const INVALID_VERSION: u32 = 400_137;
-pub(crate) const HEARTBEAT_DISABLED: u32 = 400_141;
 pub(crate) const INVALID_METADATA: u32 = 400_150;
 pub(crate) const EXISTS: u32 = 400_201;
 pub(crate) const NOT_FOUND: u32 = 400_202;
 /// Another call for the same instance is in flight: try again.
 pub(crate) const SAME_INSTANCE_IN_FLIGHT: u32 = 400_208;
-pub(crate) const CAPACITY_EXCEEDED: u32 = 400_230;
 pub(crate) const SERVICE_NOT_FOUND: u32 = 400_301;
 pub(crate) const INSTANCE_NOT_FOUND: u32 = 400_303;
 pub(crate) const INVALID_CONFIG_GROUP: u32 = 400_801;
@@ -29,13 +26,10 @@ pub(crate) const INVALID_CONFIG_NAME: u32 = 400_802;
 pub(crate) const CONFIG_TOO_LONG: u32 = 400_803;
 pub(crate) const INVALID_WATCH: u32 = 400_806;
 
-pub(crate) const UNAUTHORIZED: u32 = 401_000;
 /// The token is missing or bad.
 pub(crate) const NOT_ALLOWED: u32 = 401_001;
-pub(crate) const API_THROTTLED: u32 = 403_003;
 pub(crate) const CONFLICT: u32 = 409_000;
 pub(crate) const INSTANCE_THROTTLED: u32 = 429_001;
 pub(crate) const IP_THROTTLED: u32 = 429_002;
 
-pub(crate) const INTERNAL: u32 = 500_000;
 pub(crate) const STORE_FAILED: u32 = 500_001;

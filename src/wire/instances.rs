@@ -83,7 +83,7 @@ fn parse_time(text: &str) -> Option<i64> {
     Some(TimeZone::system().to_timestamp(local).ok()?.as_second())
 }
 
-pub(crate) fn format_time(unix_seconds: i64) -> Option<String> {
+fn format_time(unix_seconds: i64) -> Option<String> {
     let local = TimeZone::system().to_datetime(Timestamp::from_second(unix_seconds).ok()?);
     Some(local.strftime(TIME_FORMAT).to_string())
 }

@@ -50,11 +50,6 @@ impl Roster {
     pub(crate) fn get(&self, index: usize) -> Option<&Instance> {
         self.members.get(index).map(|at| &*self.list.instances[*at as usize])
     }
-
-    /// In id order.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Instance> {
-        (0..self.len()).filter_map(|index| self.get(index))
-    }
 }
 
 /// One of the candidates.
