@@ -42,6 +42,14 @@ impl Call {
         &self.door().engine
     }
 
+    /// The caller's address, if it is on another host.
+    pub fn remote(&self) -> Option<IpAddr> {
+        match self.peer {
+            Peer::Remote(address) => Some(address),
+            Peer::Local(_) | Peer::Unix => None,
+        }
+    }
+
     /// The route's path parameter number `index`, percent-decoded.
     pub fn segment(&self, index: usize) -> Result<Cow<'_, str>, Error> {
         let raw = self.segments.get(index).and_then(|range| self.uri.path().get(range.clone()));

@@ -1,57 +1,50 @@
 //! Routes for operators.
 
-use std::sync::atomic::Ordering::Relaxed;
+mod health;
+mod log_level;
+mod metrics;
+mod openapi;
+mod page;
+mod sheet;
+mod status;
+mod targets;
+#[cfg(test)]
+mod tests;
 
 use http::Method;
 use utoipa::OpenApi;
 
-use super::{Answer, Call, Route, reply, router::Access};
+use super::{Answer, Call, Route, router::Access};
 use crate::model::{Error, ErrorCode};
 
 #[derive(OpenApi)]
-#[openapi(paths(healthz, readyz))]
+#[openapi(paths(
+    health::healthz,
+    health::readyz,
+    status::status,
+    metrics::metrics,
+    targets::prometheus_targets,
+    log_level::set_log_level,
+    openapi::openapi,
+    page::status_page,
+))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Method::GET, "/healthz", healthz).access(Access::Ops),
-        Route::new(Method::GET, "/readyz", readyz).access(Access::Ops),
+        Route::new(Method::GET, "/healthz", health::healthz).access(Access::Ops),
+        Route::new(Method::GET, "/readyz", health::readyz).access(Access::Ops),
+        Route::new(Method::GET, "/metrics", metrics::metrics).access(Access::Ops),
+        Route::new(Method::GET, "/v1/status", status::status),
+        Route::new(Method::GET, "/v1/sd/prometheus", targets::prometheus_targets),
+        Route::new(Method::PUT, "/v1/log-level", log_level::set_log_level),
+        Route::new(Method::GET, "/openapi.json", openapi::openapi),
+        Route::new(Method::GET, "/", page::status_page).access(Access::Page),
     ]
 }
 
-/// Whether the process serves
-///
-/// It never depends on the registry.
-#[utoipa::path(
-    get, path = "/healthz", tag = "operations",
-    responses((status = 200, description = "It serves", body = String, content_type = "text/plain")),
-)]
-async fn healthz(call: Call) -> Answer {
-    call.no_query()?;
-    Ok(reply::bytes(reply::TEXT, "ok\n"))
-}
-
-/// Whether it can answer what it was told to preload
-#[utoipa::path(
-    get, path = "/readyz", tag = "operations",
-    responses((status = 200, description = "It is ready", body = String, content_type = "text/plain")),
-)]
-async fn readyz(call: Call) -> Answer {
-    call.no_query()?;
-    readiness(call.door())?;
-    Ok(reply::bytes(reply::TEXT, "ready\n"))
-}
-
-fn readiness(door: &super::Door) -> Result<(), Error> {
-    if door.stopping.load(Relaxed) {
-        return Err(Error::new(ErrorCode::Unavailable, "the agent is stopping"));
-    }
-    let awaited: Vec<_> = door.engine.awaited_preloads().iter().map(ToString::to_string).collect();
-    if awaited.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorCode::UpstreamUnavailable,
-        format!("not yet loaded: {}", awaited.join(", ")),
-    ))
+/// For an answer that walks over all that the agent holds, which lookups must not wait for.
+async fn off_runtime(call: Call, answer: fn(&Call) -> Answer) -> Answer {
+    let answered = tokio::task::spawn_blocking(move || answer(&call)).await;
+    answered.map_err(|_| Error::new(ErrorCode::Unavailable, "the agent is stopping"))?
 }

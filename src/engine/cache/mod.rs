@@ -6,6 +6,7 @@ mod disk;
 mod needs;
 mod options;
 mod poller;
+mod report;
 mod service;
 mod slot;
 mod subscription;
@@ -25,7 +26,9 @@ use self::{disk::Disk, poller::Queue, table::Table};
 pub(crate) use self::{
     needs::Needs,
     options::Options,
+    report::{CacheStatus, CachedService},
     service::{Hold, Service},
+    slot::Rules,
 };
 use super::Tasks;
 use crate::{
@@ -33,8 +36,6 @@ use crate::{
     store::Folder,
     upstream::{Link, follow_hints},
 };
-#[allow(unused_imports)]
-pub(crate) use slot::{Rules, Served};
 
 /// How long the first lookup after an idle spell waits for a fresh answer.
 const WAKE_WAIT: Duration = Duration::from_millis(100);
@@ -140,18 +141,6 @@ impl Cache {
         while let Some(until) = waits_until() {
             timeout_at(until, changed.changed()).await.ok();
         }
-    }
-
-    /// Asks the registry for `needs` now. Once it succeeds, the entry shows every write that the
-    /// registry showed when it was called.
-    pub(crate) async fn refresh(&self, service: &Arc<Service>, needs: Needs) -> Result<(), Error> {
-        self.want(service, needs);
-        self.exchanged([(service.clone(), needs)]).await?;
-        let subscription = service.subscription.lock();
-        if subscription.trusted().covers(needs) {
-            return Ok(());
-        }
-        Err(subscription.refusal.clone().unwrap_or_else(|| self.unanswered()))
     }
 
     /// Refreshes the entries that `keep` accepts, but for idle ones, whose next lookup does that.

@@ -22,7 +22,11 @@ use tokio::{
 };
 
 use self::{disk::Disk, entry::Entry, public::*, table::Table};
-pub(crate) use self::{options::Options, publish::LARGEST_CONTENT, status::Status};
+pub(crate) use self::{
+    options::Options,
+    publish::LARGEST_CONTENT,
+    status::{CachedFile, Status},
+};
 use super::{Context, Engine, Watch, watch::Revised};
 use crate::{
     model::{Error, Metadata},

@@ -19,6 +19,7 @@ pub(crate) struct Status {
     /// Files whose content the registry cannot confirm.
     pub stale: usize,
     /// Up to 200 files that exist or are watched: those with an error first, then by name.
+    #[serde(skip)]
     pub files: Vec<CachedFile>,
 }
 

@@ -1,0 +1,103 @@
+//! Instances as targets for Prometheus's HTTP service discovery.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    Engine, Instance, ServiceFilter, ServiceKey,
+    api::{Answer, Call, reply},
+    model::{Error, ErrorCode},
+};
+
+/// Each costs a cache entry and its polls.
+const MOST_SERVICES: usize = 2_000;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct TargetGroup {
+    /// One instance's address.
+    targets: Vec<String>,
+    /// Each begins with `__meta_polaris_`.
+    labels: BTreeMap<String, String>,
+}
+
+/// List instances for Prometheus's `http_sd_configs`
+///
+/// Unhealthy and isolated instances are listed too, and labelled so. An unknown service has no
+/// targets. When the registry cannot tell, the answer is an error, on which Prometheus keeps its list.
+#[utoipa::path(
+    get, path = "/v1/sd/prometheus", tag = "operations",
+    params(
+        ("namespace" = Option<String>, Query, description = "Without it: all, or `default` beside `service`"),
+        ("service" = Option<String>, Query, description = "Without it: all, up to 2,000"),
+    ),
+    responses((status = 200, description = "One group for each instance", body = Vec<TargetGroup>)),
+)]
+pub(super) async fn prometheus_targets(call: Call) -> Answer {
+    let (mut namespace, mut service) = (None, None);
+    call.query(|param| {
+        let value = Some(param.value.into_owned()).filter(|value| !value.is_empty());
+        match &*param.name {
+            "namespace" => namespace = value,
+            "service" => service = value,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    let services = match service {
+        Some(name) => vec![ServiceKey::new(namespace.as_deref().unwrap_or("default"), name)],
+        None => services_of(call.engine(), namespace).await?,
+    };
+    let lists = join_all(services.iter().map(|key| call.engine().all_instances(key))).await;
+    let mut groups = Vec::new();
+    for (service, list) in services.iter().zip(lists) {
+        match list {
+            Ok(list) => groups.extend(list.instances.iter().map(|it| group(service, it))),
+            Err(error) if error.code() == ErrorCode::ServiceNotFound => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(reply::json(&groups))
+}
+
+async fn services_of(engine: &Engine, namespace: Option<String>) -> Result<Vec<ServiceKey>, Error> {
+    let listed =
+        engine.services(&ServiceFilter { namespace, ..Default::default() }).await?.services;
+    if listed.len() > MOST_SERVICES {
+        return Err(Error::invalid(format!(
+            "at most {MOST_SERVICES} services can be listed, not {}: add `namespace` or `service`",
+            listed.len()
+        )));
+    }
+    Ok(listed.into_iter().map(|it| ServiceKey::new(it.namespace, it.name)).collect())
+}
+
+fn group(service: &ServiceKey, instance: &Instance) -> TargetGroup {
+    let fields = [
+        ("namespace", service.namespace.clone()),
+        ("service", service.name.clone()),
+        ("id", instance.id.clone()),
+        ("host", instance.host.clone()),
+        ("port", instance.port.to_string()),
+        ("protocol", instance.protocol.clone()),
+        ("version", instance.version.clone()),
+        ("weight", instance.weight.to_string()),
+        ("healthy", instance.healthy.to_string()),
+        ("isolated", instance.isolated.to_string()),
+        ("region", instance.location.region.clone()),
+        ("zone", instance.location.zone.clone()),
+        ("campus", instance.location.campus.clone()),
+    ];
+    let fields = fields.map(|(name, value)| (format!("__meta_polaris_{name}"), value));
+    let metadata = instance.metadata.iter().map(|(key, value)| {
+        // One bad label name would make Prometheus refuse the whole list.
+        let key = key.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        (format!("__meta_polaris_metadata_{key}"), value.into())
+    });
+    TargetGroup {
+        targets: vec![instance.address.clone()],
+        labels: fields.into_iter().chain(metadata).collect(),
+    }
+}

@@ -1,0 +1,186 @@
+//! What operators see of the cache. Looking is no use: it keeps no service awake.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Cache, Needs, Service};
+use crate::{
+    model::{Degraded, Freshness, Instance, RuleKind},
+    policy::breaker::{BreakerState, Subject},
+};
+
+/// Of one service's instances, and again of its breakers.
+const MOST_ROWS: usize = 50;
+
+/// Totals over the cache.
+#[derive(Default, Serialize, ToSchema)]
+pub(crate) struct CacheStatus {
+    /// Services with instances or rules.
+    pub services: usize,
+    /// Names for which the registry has neither.
+    pub unknown: usize,
+    pub instances: usize,
+    /// Services without a recent lookup, which are polled rarely.
+    pub idle: usize,
+    /// Services in use that the registry cannot confirm.
+    pub stale: usize,
+    pub held_after_empty: usize,
+    /// Services in use with no instance that is healthy and not isolated.
+    pub without_healthy: usize,
+    /// Rules that are not in force.
+    pub skipped_rules: usize,
+    /// Breakers that are open or half-open.
+    pub tripped_breakers: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct CachedService {
+    pub namespace: String,
+    pub name: String,
+    pub instances: usize,
+    /// Those that are healthy and not isolated.
+    pub healthy: usize,
+    pub idle: bool,
+    #[serde(flatten)]
+    pub freshness: Freshness,
+    /// Why the registry refuses to tell.
+    pub error: Option<String>,
+    pub skipped_rules: usize,
+    /// Up to 50 of the breakers that are not closed.
+    pub breakers: Vec<TrippedBreaker>,
+    /// Up to 50 of the instances: first those that are out of rotation.
+    pub members: Vec<CachedInstance>,
+    #[serde(skip)]
+    without_healthy: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+pub(crate) struct TrippedBreaker {
+    /// `service`, `method` or `instance`.
+    level: &'static str,
+    /// The method or the address.
+    subject: Option<String>,
+    caller: Option<String>,
+    state: BreakerState,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct CachedInstance {
+    #[serde(flatten)]
+    #[schema(value_type = Instance)]
+    instance: Arc<Instance>,
+    breaker: BreakerState,
+}
+
+impl Cache {
+    /// The totals, and up to `most` services whose `namespace/name` holds `text`: first those in trouble.
+    pub(crate) fn report(&self, text: &str, most: usize) -> (CacheStatus, Vec<CachedService>) {
+        let (mut totals, mut rows) = (CacheStatus::default(), Vec::new());
+        for service in self.services() {
+            if service.is_vacant() {
+                totals.unknown += 1;
+                continue;
+            }
+            let row = summary(&service);
+            totals.add(&row);
+            if most > 0 && service.key.to_string().contains(text) {
+                rows.push((row, service));
+            }
+        }
+        rows.sort_by(|(a, _), (b, _)| a.rank().cmp(&b.rank()));
+        let detailed = |(mut row, service): (CachedService, Arc<Service>)| {
+            row.breakers.sort();
+            row.breakers.truncate(MOST_ROWS);
+            CachedService { members: members(&service), ..row }
+        };
+        (totals, rows.into_iter().take(most).map(detailed).collect())
+    }
+}
+
+impl CacheStatus {
+    fn add(&mut self, service: &CachedService) {
+        let held = service.freshness.degraded == Some(Degraded::HeldAfterEmpty);
+        self.services += 1;
+        self.instances += service.instances;
+        self.idle += usize::from(service.idle);
+        self.stale += usize::from(service.freshness.stale && !service.idle);
+        self.held_after_empty += usize::from(held);
+        self.without_healthy += usize::from(service.without_healthy);
+        self.skipped_rules += service.skipped_rules;
+        self.tripped_breakers += service.breakers.len();
+    }
+}
+
+impl CachedService {
+    fn rank(&self) -> (bool, &str, &str) {
+        let sound = self.freshness == Freshness::default()
+            && !self.without_healthy
+            && self.skipped_rules == 0
+            && self.breakers.is_empty();
+        (sound, &self.namespace, &self.name)
+    }
+}
+
+fn summary(service: &Service) -> CachedService {
+    let list = service.instances();
+    let instances = list.as_ref().map_or(&[][..], |list| &list.instances);
+    let healthy = instances.iter().filter(|it| it.healthy && !it.isolated).count();
+    let served = RuleKind::ALL.into_iter().filter_map(|kind| service.slot(kind).served());
+    let degraded = service.freshness(Needs::INSTANCES).degraded;
+    let breakers = tripped(service);
+    let subscription = service.subscription.lock();
+    // Unlike a lookup, this does not hold it against an idle service that it is polled rarely.
+    let confirmed =
+        subscription.in_contact.covers(subscription.loaded) && subscription.refusal.is_none();
+    let freshness = match confirmed {
+        true => Freshness::default(),
+        false => Freshness::stale_for(subscription.confirmed.elapsed()),
+    };
+    CachedService {
+        namespace: service.key.namespace.clone(),
+        name: service.key.name.clone(),
+        instances: instances.len(),
+        healthy,
+        idle: subscription.idle,
+        freshness: Freshness { degraded, ..freshness },
+        error: subscription.refusal.as_ref().map(ToString::to_string),
+        skipped_rules: served.map(|rules| rules.skipped.len()).sum(),
+        breakers,
+        members: Vec::new(),
+        without_healthy: list.is_some() && healthy == 0 && !subscription.idle,
+    }
+}
+
+fn tripped(service: &Service) -> Vec<TrippedBreaker> {
+    let rows = service.breakers.tripped().into_iter().map(|(resource, state)| {
+        let (level, subject) = match resource.subject {
+            Subject::Service => ("service", None),
+            Subject::Method(name) => ("method", Some(name)),
+            Subject::Instance(address) => ("instance", Some(address)),
+        };
+        let caller = (!resource.caller.name.is_empty()).then(|| resource.caller.to_string());
+        TrippedBreaker { level, subject, caller, state }
+    });
+    rows.collect()
+}
+
+fn members(service: &Service) -> Vec<CachedInstance> {
+    let (list, ejections) = (service.instances(), service.breakers.ejections());
+    let member = |instance: &Arc<Instance>| CachedInstance {
+        breaker: ejections.as_ref().map(|it| it.state(&instance.address)).unwrap_or_default(),
+        instance: instance.clone(),
+    };
+    let mut members: Vec<_> = list.iter().flat_map(|list| &list.instances).map(member).collect();
+    members.sort_by(|a, b| a.rank().cmp(&b.rank()));
+    members.truncate(MOST_ROWS);
+    members
+}
+
+impl CachedInstance {
+    fn rank(&self) -> (bool, &str, u16) {
+        let Instance { healthy, isolated, host, port, .. } = &*self.instance;
+        (*healthy && !isolated && self.breaker == BreakerState::Closed, host, *port)
+    }
+}
