@@ -42,6 +42,7 @@ impl Settings {
         self.breaker.check()?;
         self.quota.check()?;
         self.config_files.check()?;
+        self.registry.check()?;
         files::check(&self.files)?;
         self.grace.get_or_insert(match self.on_stop {
             OnStop::Keep => Duration::ZERO,

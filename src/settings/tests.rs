@@ -142,3 +142,25 @@ consumer: {circuitBreaker: {sleepWindow: 1m30s, checkPeriod: 10s}}",
         ["consumer.circuitBreaker.checkPeriod", "global.serverConnector.protocol"]
     );
 }
+
+#[test]
+fn the_shipped_file_shows_every_key_with_its_default() {
+    let shipped = include_str!("../../config/polaris-agent.toml");
+    let keys = shipped.lines().filter_map(|line| line.strip_prefix('#'));
+    let keys: Vec<_> =
+        keys.filter(|line| line.starts_with(|it: char| it == '[' || it.is_alphabetic())).collect();
+    let read =
+        |lines: &[&str]| serde_json::json!(toml::from_str::<Settings>(&lines.join("\n")).unwrap());
+    let defaults: Vec<_> =
+        keys.iter().copied().filter(|line| !line.ends_with("# example")).collect();
+    assert_eq!(read(&defaults), serde_json::json!(Settings::default()));
+
+    let all = read(&keys);
+    let tables = all.as_object().unwrap().values().filter_map(|it| it.as_object());
+    for key in tables.chain(all.as_object()).flat_map(|table| table.keys()) {
+        assert!(
+            shipped.contains(&format!("#{key} = ")) || shipped.contains(&format!("{key}]")),
+            "{key}"
+        );
+    }
+}
