@@ -1,4 +1,20 @@
-//! The engine of polaris-agent: a Polaris SDK with an embedded registry.
+//! The engine of polaris-agent: a Polaris SDK with an embedded registry. Start at [`Engine`].
+//!
+//! ```
+//! use polaris_agent::{Engine, Registration, Request, ServiceKey};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), polaris_agent::Error> {
+//! // With a Polaris cluster: `Engine::connect("polaris.example.com:8091")`.
+//! let engine = Engine::standalone().await?;
+//! engine.register(Registration::new("orders", 9000).namespace("shop")).await?;
+//!
+//! let pick = engine.pick(&ServiceKey::new("shop", "orders"), &Request::default()).await?;
+//! assert_eq!(pick.instance.address, "127.0.0.1:9000");
+//! engine.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
 
 mod agent;
 mod api;
