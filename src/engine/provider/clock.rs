@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Core,
-    registration::Spec,
+    spec::Spec,
     state::{Intent, State, Wish},
     table::Entry,
 };

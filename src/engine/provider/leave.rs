@@ -12,8 +12,9 @@ use utoipa::ToSchema;
 
 use super::{
     Core, Drained, OnStop, Provider, not_found,
-    registration::check_duration,
-    state::{Intent, State, Wish, is_refusal},
+    reconcile::is_refusal,
+    spec::check_duration,
+    state::{Intent, State, Wish},
     table::Entry,
 };
 use crate::model::{Error, ErrorCode, lenient::optional_duration};

@@ -63,16 +63,20 @@ pub(super) struct Ledger {
     /// When the last write ended, until a read has borne it out.
     written_at: Option<Instant>,
     doubt_until: Option<Instant>,
+    /// When the agent restarted, if the last run may have only just registered the instance.
+    restarted_at: Option<Instant>,
 }
 
 impl Ledger {
-    /// After a restart. `isolating` says that the last run may have just isolated the instance.
-    pub fn restored(mut standing: Standing, isolating: bool, now: Instant) -> Self {
+    /// After a restart. If the registry `lags`, it may not yet show the last run's last write, which
+    /// put the instance in rotation if it was `serving`, and else took it out.
+    pub fn restored(mut standing: Standing, lags: bool, serving: bool, now: Instant) -> Self {
+        let (isolating, restarted_at) = (lags && !serving, (lags && serving).then_some(now));
         if isolating || !standing.recent.is_empty() {
             standing.doubt.get_or_insert_default().isolates |= isolating;
         }
         let doubt_until = standing.doubt.map(|_| now + DOUBT);
-        Self { standing, touched: true, doubt_until, ..Self::default() }
+        Self { standing, touched: true, doubt_until, restarted_at, ..Self::default() }
     }
 
     /// Without the digest of the standing values, whose coming and going is not worth a save.
@@ -143,13 +147,25 @@ impl Ledger {
             self.standing.isolation = Isolation::None;
         }
         self.standing.values = Some(values.clone());
-        let digest = values.digest();
-        self.view =
-            (!write.removes).then_some(Shown { values, digest, isolation, tidy: true, healthy });
+        match write.removes {
+            true => self.view = None,
+            false => self.expect(values, isolation, healthy),
+        }
+    }
+
+    /// Puts into the view what a read may not show yet.
+    fn expect(&mut self, values: Arc<Values>, isolation: Isolation, healthy: bool) {
+        self.view = Some(Shown { digest: values.digest(), values, isolation, tidy: true, healthy });
     }
 
     /// Takes in a read that began at `asked`, and says whether it shows the instance lost.
     pub fn observe(&mut self, listed: Option<Shown>, asked: Instant, lag: Duration) -> bool {
+        if let Some(at) = self.restarted_at.take().filter(|at| asked <= *at + lag)
+            && let (None, Some(values)) = (&listed, self.standing.values.clone())
+        {
+            self.expect(values, self.standing.isolation, true);
+            self.written_at = Some(at);
+        }
         let began_within = |span| self.written_at.is_some_and(|at| asked <= at + span);
         let lagging = self.in_flight.is_some() || began_within(lag);
         let overdue = !lagging && !began_within(lag * LONGEST_LAGS);

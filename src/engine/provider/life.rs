@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{LivenessKind, registration::Spec};
+use super::{LivenessKind, spec::Spec};
 
 /// An app that beats once a TTL is not dead for being a moment late.
 const LEEWAY: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::registration::{check_duration, check_number};
+use super::spec::{check_duration, check_number};
 use crate::model::{Error, lenient::optional_duration};
 
 /// The kind of evidence that keeps an instance in rotation.

@@ -1,8 +1,8 @@
 //! Registrations. Each is one desired state, reconciled with what the registry shows.
 //!
 //! Calls (`register`, `leave`, `evidence`) and time (`clock`, `probes`) change a registration's
-//! `state`, always through `Core::update`. The state names its next step, which is a read (`reader`)
-//! or a write (`writer`); its `ledger` takes in what comes back, and `disk` keeps it.
+//! `state`, always through `Core::update`. `reconcile` names its next step, which is a read
+//! (`reader`) or a write (`writer`); its `ledger` takes in what comes back, and `disk` keeps it.
 
 mod calls;
 mod clock;
@@ -15,10 +15,12 @@ mod liveness;
 mod options;
 mod probes;
 mod reader;
+mod reconcile;
 mod register;
 mod registration;
 mod report;
 mod shown;
+mod spec;
 mod state;
 mod table;
 #[cfg(test)]

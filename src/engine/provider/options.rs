@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::registration::check_duration;
+use super::spec::check_duration;
 use crate::{
     model::{Error, lenient::duration},
     policy::{

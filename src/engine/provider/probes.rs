@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Core,
     liveness::Probe,
-    registration::Spec,
+    spec::Spec,
     state::{Admission, State},
     table::Entry,
 };

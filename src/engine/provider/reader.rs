@@ -13,12 +13,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{
-    Core,
-    shown::Shown,
-    state::{Look, is_refusal},
-    table::Entry,
-};
+use super::{Core, reconcile::is_refusal, shown::Shown, state::Look, table::Entry};
 use crate::{
     model::{Error, ErrorCode, RuleKind, Secret, ServiceKey},
     upstream::{Discovery, Query, Reply, Topic, provider::instances_as},

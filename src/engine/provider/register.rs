@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Core, Provider, Registration, RegistrationState, RegistrationStatus, not_found,
-    registration::Spec,
-    state::{Admission, Intent, State, Wish, is_refusal},
+    reconcile::is_refusal,
+    spec::Spec,
+    state::{Admission, Intent, State, Wish},
     table::Entry,
 };
 use crate::model::{Error, ErrorCode};

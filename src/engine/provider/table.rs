@@ -6,7 +6,7 @@ use foldhash::{HashMap, fast::FixedState};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{ledger::Ledger, registration::Spec, state::State};
+use super::{ledger::Ledger, spec::Spec, state::State};
 use crate::model::{Error, ErrorCode, InstanceList, ServiceKey};
 
 /// For how long a read may tell a new registration that its address is free.

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 use super::{
     Core,
     ledger::Write,
-    registration::Spec,
+    reconcile::{Step, is_refusal},
     shown::{Isolation, MARK, REQUESTED, Values},
-    state::{Admission, Intent, State, Step, is_refusal},
+    spec::Spec,
+    state::{Admission, Intent, State},
     table::Entry,
 };
 use crate::{

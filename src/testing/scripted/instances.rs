@@ -35,6 +35,8 @@ pub(super) struct Instances {
     unlisted_beats: HashMap<String, u32>,
     /// Survives a wipe, so that no revision is used twice.
     revision: u64,
+    /// Health changes only as time passes, so on a paused clock most calls need no search.
+    health_checked: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -149,7 +151,8 @@ impl Instances {
     /// Applies the health checks and writes that have fallen due.
     pub(super) fn catch_up(&mut self) {
         let now = Instant::now();
-        while let Some((at, id)) = self.next_health_change().filter(|(at, _)| *at <= now) {
+        let later = self.health_checked.replace(now) != Some(now);
+        while later && let Some((at, id)) = self.next_health_change().filter(|(at, _)| *at <= now) {
             let stored = self.stored.get_mut(&id).unwrap();
             stored.instance.healthy = Some(!stored.instance.healthy());
             stored.heals_at = None;

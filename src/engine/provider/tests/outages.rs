@@ -92,6 +92,26 @@ async fn a_registration_that_lands_after_its_deletion_is_removed_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_that_has_yet_to_show_at_a_restart_is_not_written_again_and_can_be_removed() {
+    let mut world = World::new("").await;
+    let id = world.register(orders()).await;
+    world.restart().await;
+    sleep(ms(100)).await;
+    assert_eq!(world.writes(), 1);
+    world.engine.deregister(&id, None).await.unwrap();
+    world.throughout(secs(10), |world| world.instance().is_none()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registry_that_was_wiped_while_the_agent_was_away_is_refilled() {
+    let mut world = World::new("").await;
+    world.register(orders().ttl(secs(60))).await;
+    world.server.wipe();
+    world.restart().await;
+    world.expect(secs(5), "registered again", World::in_rotation).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_busy_registry_is_asked_again() {
     let world = World::new("").await;
     world
