@@ -34,6 +34,7 @@ def listed(agent: Agent, service: str) -> Json:
 
 
 def edit(console: Console, instance: str, **fields: Json) -> None:
+    """The server clears the metadata and the location unless `fields` has them."""
     console.call("PUT", "/naming/v1/instances", [{"id": instance} | fields]).ok()
 
 
@@ -57,7 +58,7 @@ def test_an_operators_weight_outlasts_death_and_return(
     hold = f"/v1/registrations/{instance}/hold"
     with provider.events(hold):
         until(lambda: consumer.ports(service) == [9000])
-        edit(console, instance, weight=7, metadata={"note": "mine"})
+        edit(console, instance, weight=7, metadata={"note": "mine"}, location=place)
         until(lambda: listed(consumer, service)["weight"] == 7)
     until(lambda: consumer.ports(service) == [])
     assert listed(consumer, service)["metadata"][MARK] == "dead"
