@@ -1,0 +1,62 @@
+"""Schemathesis hooks for test_openapi.py: generated calls stay short, on loopback, and hit data."""
+
+import os
+import zlib
+
+import schemathesis
+
+PORT = int(os.environ["APP_PORT"])
+KNOWN = {
+    "/v1/services/": {"namespace": "shop", "service": "orders"},
+    "/v1/config/": {"namespace": "shop", "group": "orders", "file": "app.yaml"},
+    "/v1/registrations/": {"id": os.environ["REGISTRATION"]},
+    "/v1/registry/instances/": {"id": os.environ["INSTANCE"]},
+}
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    path = case.operation.path
+    if zlib.crc32(repr((case.path_parameters, case.query, case.body)).encode()) % 4:
+        aim_at_the_demo(case, path)
+    if path == "/v1/registrations":
+        confine_probes(case)
+    if path == "/v1/registry/apply":
+        # A manifest could add a fault detector, which dials, or prune the demo.
+        case.query = {**(case.query or {}), "dry_run": "true"}
+    if path.endswith("/hold"):
+        # A real one never ends.
+        case.path_parameters = {"id": "unknown"}
+    if path.endswith("/drain") or "revision" in (case.query or {}):
+        wait = "settle" if path.endswith("/drain") else "wait"
+        case.query = {**(case.query or {}), wait: "0"}
+
+
+def aim_at_the_demo(case, path):
+    if case.method.upper() == "DELETE":
+        return
+    for prefix, known in KNOWN.items():
+        if path.startswith(prefix):
+            case.path_parameters = {name: known[name] for name in case.path_parameters}
+    if path in ("/v1/registrations", "/v1/route") and isinstance(case.body, dict):
+        case.body = case.body | {"namespace": "shop", "service": "orders"}
+
+
+def confine_probes(case):
+    """A registration with a `liveness` may be probed, so it names the test's own port."""
+    if isinstance(case.body, list):
+        case.body = case.body[:1]
+    if isinstance(case.body, dict) and "liveness" in case.body:
+        liveness = case.body["liveness"]
+        if isinstance(liveness, list):
+            liveness = liveness[:1]
+        if isinstance(liveness, dict) and "port" in liveness:
+            liveness = liveness | {"port": PORT}
+        case.body = case.body | {"host": "127.0.0.1", "port": PORT, "liveness": liveness}
+
+
+@schemathesis.check
+def no_failure_of_the_agent(context, response, case):
+    """Of all 5xx, only these two are answers about the service."""
+    if response.status_code >= 500:
+        assert response.json()["code"] in ("no_instance", "circuit_open"), response.text
