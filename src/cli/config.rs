@@ -1,13 +1,16 @@
 //! `config get`, `config put` and `config watch`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, Subcommand};
 use http::Method;
 use serde_json::Value;
 
 use super::{
-    Exit, Outcome,
+    Exit, Failure, Outcome,
     client::{Client, Connection, PATIENCE},
     names::{Query, read_input, segment},
     output::{self, Changes, Format, text},
@@ -59,7 +62,13 @@ impl Config {
         match &self {
             Self::Get(_) => file.format.show(client.get(&file.route).await, content),
             Self::Put { source, .. } => {
-                let answer = client.json(Method::PUT, &file.route, read_input(source)?).await;
+                let content = read_input(source)?;
+                // More likely a pipe whose first command failed than what every reader should get.
+                if content.is_empty() && source == Path::new("-") {
+                    let cause = "standard input is empty; to publish an empty file, give /dev/null";
+                    return Err(Failure::new(Exit::Usage, cause));
+                }
+                let answer = client.json(Method::PUT, &file.route, content).await;
                 file.format.show(answer, |it| match it["version"].as_u64() {
                     Some(version) => format!("published version {version}\n"),
                     None => "published\n".into(),

@@ -51,7 +51,7 @@ impl Failure {
             return Self::other(format!("the answer, {status}, is not an agent's"));
         };
         let exit = ErrorCode::deserialize(&problem["code"]).map_or(Exit::Other, Exit::from);
-        Self { exit, message: detail.into(), problem }
+        Self { exit, message: detail.replace("`explain=true`", "`polaris-agent explain`"), problem }
     }
 
     /// Whether asking again cannot help.

@@ -1,5 +1,7 @@
 //! `services`, `instances`, `pick` and `explain`.
 
+use std::collections::HashMap;
+
 use clap::Args;
 use serde_json::Value;
 
@@ -160,16 +162,18 @@ impl Explain {
 }
 
 fn stages(steps: &Value, instances: &[Value]) -> String {
-    let address = |id: &Value| {
-        text(instances.iter().find(|it| it["id"] == *id).map_or(id, |it| &it["address"]))
-    };
+    let addresses: HashMap<_, _> =
+        instances.iter().map(|it| (text(&it["id"]), text(&it["address"]))).collect();
+    let address = |word: &str| addresses.get(word).map_or(word, String::as_str).to_owned();
     let mut left = instances.len();
     let row = |step: &Value| {
-        let dropped = items(&step["dropped"]);
+        let mut dropped: Vec<_> =
+            items(&step["dropped"]).iter().map(|id| address(&text(id))).collect();
+        dropped.sort();
         left = left.saturating_sub(dropped.len());
-        let mut lines = vec![text(&step["reason"])];
-        lines
-            .extend(dropped.iter().take(MOST_DROPPED).map(|id| format!("dropped {}", address(id))));
+        let mut lines =
+            vec![text(&step["reason"]).split(' ').map(address).collect::<Vec<_>>().join(" ")];
+        lines.extend(dropped.iter().take(MOST_DROPPED).map(|it| format!("dropped {it}")));
         if dropped.len() > MOST_DROPPED {
             lines.push(format!("dropped {} more", dropped.len() - MOST_DROPPED));
         }

@@ -59,10 +59,13 @@ impl Apply {
                 output::note(format!("warning: {}", text(warning)));
             }
             let changes = items(&answer["changes"]);
-            let row = |it: &Value| ["action", "kind", "id", "fields"].map(|key| text(&it[key]));
+            let row = |it: &Value| {
+                let entry = if it["instance"].is_null() { "id" } else { "instance" };
+                ["action", "kind", entry, "fields"].map(|key| text(&it[key]))
+            };
             let listed = match changes {
                 [] => String::new(),
-                _ => table(["ACTION", "KIND", "ID", "FIELDS"], changes.iter().map(row)),
+                _ => table(["ACTION", "KIND", "ENTRY", "FIELDS"], changes.iter().map(row)),
             };
             let changed = if self.dry_run { "would change" } else { "changed" };
             format!("{listed}{} {changed}, {} unchanged\n", changes.len(), answer["unchanged"])

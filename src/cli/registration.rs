@@ -11,7 +11,7 @@ use super::{
     Exit, Failure, Outcome,
     client::{Client, Connection, PATIENCE},
     names::{Namespace, Pair, Query, pair, segment},
-    output::{Format, items, joined, table, text},
+    output::{Format, items, joined, note, table, text},
 };
 use crate::model::lenient::parse_duration;
 
@@ -271,6 +271,9 @@ impl Drain {
         let client = self.connection.client()?;
         let answer = self.drain_all(&client).await;
         let drained = answer.iter().flat_map(|answer| items(&answer["registrations"]));
+        if drained.clone().next().is_none() && answer.is_ok() {
+            note("this agent holds no registration to drain");
+        }
         let verdict = drained.map(check_drained).collect();
         self.format.show(answer, |answer| report(answer, "drained")).and(verdict)
     }

@@ -26,8 +26,8 @@ pub(super) struct Request {
     /// The caller's metadata, or a custom argument; may repeat
     #[arg(long, value_name = "K=V", value_parser = pair, help_heading = HEADING)]
     label: Vec<Pair>,
-    /// One of its headers; may repeat
-    #[arg(long, value_name = "K=V", value_parser = pair, help_heading = HEADING)]
+    /// One of its headers, also as 'K: V'; may repeat
+    #[arg(long, short = 'H', value_name = "K=V", value_parser = header, help_heading = HEADING)]
     header: Vec<Pair>,
     /// One of its query parameters; may repeat
     #[arg(long, value_name = "K=V", value_parser = pair, help_heading = HEADING)]
@@ -56,6 +56,14 @@ pub(super) struct Request {
     /// Fail rather than take an answer that a safety net shaped
     #[arg(long, help_heading = HEADING)]
     reject_degraded: bool,
+}
+
+/// A header's name holds neither `=` nor `:`, so the first of them ends it.
+fn header(text: &str) -> Result<Pair, &'static str> {
+    match text.split_once(':').filter(|(name, _)| !name.is_empty() && !name.contains('=')) {
+        Some((name, value)) => Ok((name.into(), value.trim().into())),
+        None => pair(text),
+    }
 }
 
 impl Request {

@@ -76,7 +76,10 @@ fn services(services: &[Value]) -> String {
 }
 
 fn config_files(files: &[Value]) -> String {
-    let row = |it: &Value| ["name", "version", "stale", "error"].map(|key| text(&it[key]));
+    let row = |it: &Value| {
+        let [version, stale, error] = ["version", "stale", "error"].map(|key| text(&it[key]));
+        [joined(it, &["namespace", "group", "name"]), version, stale, error]
+    };
     table(["CONFIG FILE", "VERSION", "STALE", "ERROR"], files.iter().map(row))
 }
 

@@ -33,8 +33,13 @@ pub(crate) fn check_name(field: &str, name: &str, longest: usize) -> Result<(), 
     if (1..=longest).contains(&name.len()) && name.bytes().all(allowed) {
         return Ok(());
     }
+    // Quoted, since the character at fault may be one that cannot be seen.
+    let fault = match name.chars().find(|letter| !u8::try_from(*letter).is_ok_and(allowed)) {
+        Some(letter) => format!("{letter:?}"),
+        None => format!("{} characters", name.len()),
+    };
     Err(Error::invalid(format!(
-        "`{field}` must be 1 to {longest} ASCII letters, digits or any of - . / : _"
+        "`{field}` must be 1 to {longest} ASCII letters, digits or any of - . / : _; it has {fault}"
     )))
 }
 

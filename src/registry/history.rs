@@ -6,7 +6,8 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{key::Kind, txn::Change};
+use super::{key::Kind, naming::Instance, record::Entry, txn::Change};
+use crate::model::address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +26,10 @@ pub(crate) struct Summary {
     pub kind: Kind,
     #[schema(value_type = String)]
     pub id: Arc<str>,
+    /// For an instance, whose id is a hash: its service and address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub instance: Option<Box<str>>,
     /// For an update: the fields that differ.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -64,6 +69,9 @@ impl Change {
                 (Action::Updated, differing.cloned().collect())
             }
         };
-        Some(Summary { action, kind: self.key.kind, id: self.key.id.clone(), fields })
+        let instance = after.or(before).and_then(Instance::of).map(|it| {
+            format!("{}/{}@{}", it.namespace, it.service, address(&it.host, it.port)).into()
+        });
+        Some(Summary { action, kind: self.key.kind, id: self.key.id.clone(), instance, fields })
     }
 }

@@ -30,7 +30,7 @@ const MOST_NODES: usize = 2_000_000;
 /// Read as strings, values keep the text that was typed: `1.10` stays `1.10`, and `no` stays `no`.
 type Texts = BTreeMap<String, String>;
 
-/// A whole number, with or without quotes.
+/// A whole number, with or without quotes, and with the `.0` that some JSON writers add.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 struct Whole(i64);
@@ -39,11 +39,15 @@ impl TryFrom<String> for Whole {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse().map(Self).map_err(|_| format!("{text:?} is not a whole number"))
+        Self::read(&text).ok_or_else(|| format!("{text:?} is not a whole number"))
     }
 }
 
 impl Whole {
+    fn read(text: &str) -> Option<Self> {
+        text.strip_suffix(".0").unwrap_or(text).parse().ok().map(Self)
+    }
+
     fn up_to<T: TryFrom<i64> + Display>(self, most: T, field: &str) -> Result<T, Error> {
         let range = |_| Error::invalid(format!("`{field}` must be 0 to {most}, not {}", self.0));
         self.0.try_into().map_err(range)
@@ -215,6 +219,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
     };
     let manifest = serde_saphyr::from_str_with_options(text, options).map_err(|cause| {
         let mut detail = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        if text.trim_start().starts_with("//") {
+            detail += "; a comment begins with #";
+        }
         // Text copied from a web page has them, and they look like spaces.
         if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
             detail += &format!("; line {} has a no-break space", index + 1);

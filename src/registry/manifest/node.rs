@@ -14,6 +14,7 @@ use serde::{
 use serde_json::{Map, Value, json};
 use serde_saphyr::Spanned;
 
+use super::Whole;
 use crate::model::{Error, lenient::parse_duration};
 
 /// The console adds them to the rules that it lists.
@@ -204,8 +205,8 @@ impl Node {
     /// One value of `field`'s type.
     fn single(&self, field: &FieldDescriptor, path: &str, source: &str) -> Result<Value, Error> {
         let whole = |least: i64, most: i64| {
-            let number =
-                self.text(path, source)?.parse::<i64>().ok().filter(|n| (least..=most).contains(n));
+            let number = Whole::read(self.text(path, source)?).map(|Whole(number)| number);
+            let number = number.filter(|number| (least..=most).contains(number));
             let range =
                 || self.wrong(path, format!("expected a whole number from {least} to {most}"));
             number.map(Value::from).ok_or_else(range)

@@ -76,6 +76,7 @@ async fn a_manifest_as_people_save_it_is_the_same_manifest() {
         WHOLE.replace('\n', "\r\n"),
         WHOLE.replace("9000", "'9000', protocol: ").replace("version: 1", "version: '1'"),
         format!("\u{feff}---\n# café\n{}\n...\n", WHOLE.replace('\n', "  # note\n\n")),
+        WHOLE.replace("9000", "9000.0").replace("weight: 100", "weight: 100.0"),
         WHOLE.replace("routing_config", "routingConfig").replace("maxAmount", "max_amount"),
         WHOLE.replace("type: LOCAL", "type: local").replace("enable: true", "enable: yes"),
         WHOLE
@@ -123,6 +124,8 @@ async fn a_wrong_manifest_names_its_place_and_changes_nothing() {
         ("version:\u{a0}1", "line 2 has a no-break space"),
         ("version: 2", "`version` must be 1"),
         ("services: [{name: a b}]", "services[0]: `name`"),
+        ("services: [{name: a\u{200b}b}]", r"it has '\u{200b}'"),
+        ("version: 1.5", "not a whole number"),
         (
             "services: [{name: a}, {name: a}]",
             "services[1]: services entry \"default/a\" is listed twice",

@@ -39,7 +39,10 @@ fn explain_names_the_rule_and_the_dropped_addresses_also_when_it_fails() {
     let rule = out.lines().find(|line| line.starts_with("rule")).unwrap();
     assert_eq!(rule.split_whitespace().take(3).collect::<Vec<_>>(), ["rule", "1", "beta.testers"]);
     assert!(out.contains("dropped 127.0.0.1:9001") && out.ends_with("picked 127.0.0.1:9003\n"));
+    assert!(out.contains("chose 127.0.0.1:9003"), "{out}");
+    assert_eq!(shop.run("explain shop/orders -H x-beta:1").ok(), out);
 
+    shop.run("pick shop/orders --meta env=none").fails(4, "`polaris-agent explain` tells why");
     let failed = shop.run("explain shop/orders --meta env=none");
     failed.fails(4, "no instance");
     assert_eq!(failed.out.matches("dropped 127.0.0.1").count(), 3);
@@ -168,6 +171,10 @@ fn config_comes_back_byte_for_byte() {
         "published version 1\n"
     );
     assert_eq!(shop.run("config get shop/orders/conf/a.yaml").ok(), content);
+
+    shop.run("config put shop/orders/conf/a.yaml").fails(2, "standard input is empty");
+    shop.run("config put shop/orders/conf/a.yaml /dev/null").ok();
+    assert_eq!(shop.run("config get shop/orders/conf/a.yaml").ok(), "");
 }
 
 #[test]
@@ -195,7 +202,7 @@ fn an_export_applies_with_no_change_and_a_dry_run_makes_none() {
         assert!(applied.starts_with("0 changed"), "{applied}");
     }
     let dry = shop.feed("apply --prune --dry-run -", "version: 1").ok();
-    assert!(dry.contains("deleted") && dry.contains("would change"), "{dry}");
+    assert!(dry.contains("shop/orders@127.0.0.1:9001") && dry.contains("would change"), "{dry}");
     assert_eq!(shop.run(&format!("apply {DEMO} --json")).json()["changes"], json!([]));
 }
 
