@@ -6,8 +6,19 @@ import zlib
 import schemathesis
 
 PORT = int(os.environ["APP_PORT"])
-KNOWN = {
-    "/v1/services/": {"namespace": "shop", "service": "orders"},
+ORDERS = {"namespace": "shop", "service": "orders"}
+GIVEN = {"instances": [{"host": "127.0.0.1", "port": PORT}]}
+FILE = {"namespace": "shop", "group": "orders", "name": "gray.yaml"}
+KNOWN_FIELDS = {
+    "/v1/registrations": ORDERS,
+    "/v1/route": ORDERS | GIVEN,
+    "/v1/balance": GIVEN,
+    "/v1/registry/releases/promote": FILE,
+    "/v1/registry/releases/abort": FILE,
+    "/v1/registry/releases/rollback": FILE | {"version": 1},
+}
+KNOWN_SEGMENTS = {
+    "/v1/services/": ORDERS,
     "/v1/config/": {"namespace": "shop", "group": "orders", "file": "app.yaml"},
     "/v1/registrations/": {"id": os.environ["REGISTRATION"]},
     "/v1/registry/instances/": {"id": os.environ["INSTANCE"]},
@@ -35,11 +46,11 @@ def before_call(context, case, kwargs):
 def aim_at_the_demo(case, path):
     if case.method.upper() == "DELETE":
         return
-    for prefix, known in KNOWN.items():
+    for prefix, known in KNOWN_SEGMENTS.items():
         if path.startswith(prefix):
             case.path_parameters = {name: known[name] for name in case.path_parameters}
-    if path in ("/v1/registrations", "/v1/route") and isinstance(case.body, dict):
-        case.body = case.body | {"namespace": "shop", "service": "orders"}
+    if isinstance(case.body, dict):
+        case.body = case.body | KNOWN_FIELDS.get(path, {})
 
 
 def confine_probes(case):

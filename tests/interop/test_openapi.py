@@ -18,6 +18,10 @@ CHECKS = [
 def test_no_call_gets_a_failure_or_an_answer_outside_the_schema(start):
     agent = start(Agent("--seed", ROOT / "config/demo.yaml", settings="cache.timeout = '30s'"))
     port = int(start(Nginx("return 200;")).address.split(":")[1])
+    gray = {"content": "a", "gray": {"match": {"env": "beta"}, "content": "b"}}
+    agent.apply(
+        {"config_files": [{"namespace": "shop", "group": "orders", "name": "gray.yaml"} | gray]}
+    )
     env = {
         "SCHEMATHESIS_HOOKS": str(ROOT / "tests/interop/openapi_hooks.py"),
         "APP_PORT": str(port),
@@ -32,7 +36,8 @@ def test_no_call_gets_a_failure_or_an_answer_outside_the_schema(start):
 
     # Refusals alone would show little about the schema.
     metrics = agent.call("GET", "/metrics").text
-    print(metrics)
-    answered = set(re.findall(r'route="([^"]*)".*status="2xx"\} [1-9]', metrics))
-    assert len(answered) > 20
+    successes = dict(re.findall(r'\{(method=.*),status="2xx"\} (\S+)', metrics))
+    refused = [route for route, count in successes.items() if float(count) == 0]
+    print("never succeeded:", *refused, sep="\n")
+    assert len(refused) < len(successes) / 4
     assert "panicked" not in agent.log()

@@ -41,7 +41,15 @@ def cargo_install(folder: Path, *source: str | Path) -> Path:
 
 
 def test_cargo_install_from_git(start: Start, tmp_path: Path) -> None:
-    check_main_job(start, cargo_install(tmp_path, "--git", ROOT.as_uri(), "polaris-agent"))
+    # A repository of the tracked files as they are now, since Cargo cannot clone a shallow one.
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    repository = tmp_path / "repository"
+    for name in run("git", "ls-files").splitlines():
+        (repository / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, repository / name)
+    for step in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--message", "All"]):
+        run(*git, *step, cwd=repository)
+    check_main_job(start, cargo_install(tmp_path, "--git", repository.as_uri(), "polaris-agent"))
 
 
 def test_cargo_install_from_the_crate_archive(start: Start, tmp_path: Path) -> None:
