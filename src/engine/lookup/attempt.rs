@@ -173,8 +173,10 @@ impl<'a> Run<'a> {
             }
             Scope::All => {
                 self.refuse_if_degraded()?;
-                let everyone = self.pool.everyone(self.effort);
-                (everyone, everyone.revision()?, None)
+                let mut pairs = self.lookup.request.metadata.iter();
+                let all = self.pool.everyone(self.effort);
+                let all = pairs.try_fold(all, |left, (key, value)| left.with_pair(key, value))?;
+                (all, all.revision()?, None)
             }
         };
         Ok(Listed { instances, about: self.about(revision, lane) })

@@ -67,7 +67,7 @@ impl Engine {
         let subject = shared.subject(service, request, Scope::Usable)?;
         let allowed = self.0.breakers.refuse_if_open(&subject.service, request);
         allowed.map_err(|error| LookupError::at(Stage::Breaker, error, request.explain))?;
-        shared.answer(&subject, request, Job::Pick(shape)).await
+        shared.answer(&subject, request, Job::Pick(shape), rand::random()).await
     }
 
     /// As [`Self::pick_as`]. A `shape` that gives up with [`Slow`] is called again off the runtime.
@@ -79,9 +79,8 @@ impl Engine {
         shape: fn(Listed) -> Result<T, Slow>,
     ) -> Result<T, LookupError> {
         let shared = &self.0.lookup.0;
-        shared
-            .answer(&shared.subject(service, request, scope)?, request, Job::List(scope, shape))
-            .await
+        let subject = shared.subject(service, request, scope)?;
+        shared.answer(&subject, request, Job::List(scope, shape), rand::random()).await
     }
 
     pub(crate) fn watch_as<T: Revised>(
@@ -97,11 +96,13 @@ impl Engine {
         let (signals, holds): (_, Vec<_>) =
             entries.map(|entry| (entry.subscribe(), entry.hold())).unzip();
         let kept = Arc::new((shared, subject, request.into_owned(), holds));
+        // One draw for the whole watch, so that its list changes only when the data does.
+        let seed = rand::random();
         self.context().watchers.watch(signals, move || {
             let kept = kept.clone();
             async move {
                 let (shared, subject, request, _) = &*kept;
-                Ok(shared.answer(subject, request, Job::List(scope, shape)).await?)
+                Ok(shared.answer(subject, request, Job::List(scope, shape), seed).await?)
             }
         })
     }

@@ -71,9 +71,9 @@ impl Shared {
         subject: &Subject,
         request: &Request<'_>,
         job: Job<T>,
+        seed: u64,
     ) -> Outcome<T> {
         self.load(subject, request).await;
-        let seed = rand::random();
         let serial = {
             let (held, renewed);
             held = subject.service.lookup.view.load();

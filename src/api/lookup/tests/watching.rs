@@ -56,6 +56,30 @@ async fn a_draw_between_destinations_wakes_nobody() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_watch_keeps_its_draw_through_outages() {
+    let server = server_with(two_versions());
+    serve_routes(&server, json!([{"destinations": [to_version("v1"), to_version("v2")]}]));
+    let engine = engine_on(server.transport(), "").await;
+    let mut watch = engine.watch_instances(&orders(), Request::default()).unwrap();
+    let (drawn, _) = next(&mut watch).await.unwrap();
+    for _ in 0..10 {
+        server.down();
+        assert_eq!(next(&mut watch).await, Some((drawn.clone(), true)));
+        server.up();
+        assert_eq!(next(&mut watch).await, Some((drawn.clone(), false)));
+    }
+}
+
+#[tokio::test]
+async fn the_list_of_all_is_filtered_by_metadata() {
+    let agent = agent_on(&server_with(two_versions())).await;
+    assert_eq!(
+        ids(&agent.get(&format!("{ORDERS}/instances?all=true&meta.version=v2")).await.json),
+        ["i2"]
+    );
+}
+
 #[tokio::test]
 async fn a_stream_and_a_long_poll_follow_a_service_from_before_it_exists() {
     let server = Scripted::new();
