@@ -83,10 +83,16 @@ impl Zone {
         let (service, namespace) = name.rsplit_once('.').unwrap_or_default();
         let usable = match self.engine.usable(namespace, service).await {
             // DNS ignores letter case and Polaris does not.
-            Err(error) if error.code() == ErrorCode::ServiceNotFound => {
+            Err(error)
+                if matches!(
+                    error.code(),
+                    ErrorCode::ServiceNotFound | ErrorCode::UpstreamUnavailable
+                ) =>
+            {
                 match Box::pin(self.engine.service_like(&name)).await {
                     Ok(key) => Box::pin(self.engine.usable(&key.namespace, &key.name)).await,
-                    Err(error) => Err(error),
+                    Err(_) if error.code() == ErrorCode::UpstreamUnavailable => Err(error),
+                    Err(other) => Err(other),
                 }
             }
             found => found,

@@ -87,13 +87,27 @@ impl Engine {
         let cache = &self.context().cache;
         let entry = cache.namespace("")?;
         cache.load(&entry, Needs::SERVICES, None).await;
-        let is_like = |ServiceInfo { name, namespace, .. }: &&ServiceInfo| {
+        let is_like = |namespace: &str, name: &str| {
             dotted.len() == name.len() + 1 + namespace.len()
                 && dotted.eq_ignore_ascii_case(&format!("{name}.{namespace}"))
         };
-        let listing = cache.listing(&entry)?;
-        let found = listing.iter().find(is_like).map(|it| ServiceKey::new(&it.namespace, &it.name));
-        found.ok_or_else(|| {
+        let listing = match cache.listing(&entry) {
+            Ok(listing) => listing,
+            // Listings are not kept on disk, but the service may be.
+            Err(outage) => {
+                let fits = |it: &Arc<Service>| {
+                    is_like(&it.key.namespace, &it.key.name) && it.instances().is_some()
+                };
+                return cache
+                    .services()
+                    .into_iter()
+                    .find(fits)
+                    .map(|it| it.key.clone())
+                    .ok_or(outage);
+            }
+        };
+        let found = listing.iter().find(|it| is_like(&it.namespace, &it.name));
+        found.map(|it| ServiceKey::new(&it.namespace, &it.name)).ok_or_else(|| {
             Error::new(ErrorCode::ServiceNotFound, format!("no service like {dotted}"))
         })
     }

@@ -120,6 +120,7 @@ impl Settings {
             return Err(Error::invalid(format!("`{key}` must be at least 10ms")));
         }
         let counts = [
+            ("data_dir", self.data_dir.as_ref().map_or(1, |path| path.as_os_str().len())),
             ("listen", self.listen.len()),
             ("cache.max_services", cache.max_services),
             ("cache.max_unknown", cache.max_unknown),

@@ -21,7 +21,9 @@ pub(crate) const NOT_FOUND: u32 = 400_202;
 pub(crate) const SAME_INSTANCE_IN_FLIGHT: u32 = 400_208;
 pub(crate) const SERVICE_NOT_FOUND: u32 = 400_301;
 pub(crate) const INSTANCE_NOT_FOUND: u32 = 400_303;
+#[cfg(test)]
 pub(crate) const INVALID_CONFIG_GROUP: u32 = 400_801;
+#[cfg(test)]
 pub(crate) const INVALID_CONFIG_NAME: u32 = 400_802;
 pub(crate) const CONFIG_TOO_LONG: u32 = 400_803;
 pub(crate) const INVALID_WATCH: u32 = 400_806;
@@ -30,6 +32,7 @@ pub(crate) const INVALID_WATCH: u32 = 400_806;
 pub(crate) const NOT_ALLOWED: u32 = 401_001;
 pub(crate) const CONFLICT: u32 = 409_000;
 pub(crate) const INSTANCE_THROTTLED: u32 = 429_001;
+#[cfg(test)]
 pub(crate) const IP_THROTTLED: u32 = 429_002;
 
 pub(crate) const STORE_FAILED: u32 = 500_001;

@@ -10,7 +10,9 @@ mod tests;
 mod transport;
 
 pub(crate) use generated::{hints, limiter, v1};
-pub(crate) use instances::{instance, instance_list, instance_message};
+#[cfg(test)]
+pub(crate) use instances::instance;
+pub(crate) use instances::{instance_list, instance_message};
 pub(crate) use json::{descriptor, from_json, to_json};
 pub(crate) use rules::{discover_type, rule_document};
 pub(crate) use transport::Transport;

@@ -11,7 +11,7 @@ use super::{Breakers, now, show};
 use crate::{
     engine::cache::Service,
     model::Instance,
-    policy::breaker::{Check, Detector, Outcome, Resource},
+    policy::breaker::{Board, Check, Detector, Outcome, Resource},
     probe,
 };
 
@@ -30,8 +30,13 @@ pub(super) async fn supervise(breakers: Breakers, service: Arc<Service>) {
             .flat_map(|list| &list.instances)
             .map(|it| (it.address.as_str(), it))
             .collect();
+        let abandoned = service.is_abandoned();
         let next = breakers.with_board(&service, |board, law| {
             let now = now();
+            // Mistyped names must not hold their places in the cache for as long as breakers last.
+            if abandoned && board.all_tripped(now).next().is_none() {
+                *board = Board::default();
+            }
             board.tidy(law, |address| listed.contains_key(address), now);
             show(&service, board, now);
             let due =

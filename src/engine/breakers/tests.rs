@@ -295,3 +295,14 @@ async fn probes_of_each_protocol_open_and_close_a_breaker() {
     };
     futures_util::future::join_all(probes.map(story)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn results_for_mistyped_services_do_not_hold_their_places_in_the_cache() {
+    let engine = engine_on(Scripted::new().transport(), "cache.max_unknown = 3").await;
+    let success = [result(&json!({"address": "127.0.0.1:1", "success": true}))];
+    for number in 0..10 {
+        engine.report(&ServiceKey::new("shop", format!("no-{number}")), &success).await.unwrap();
+        sleep(SECOND * 5).await;
+    }
+    assert!(engine.context().cache.services().len() <= 3);
+}

@@ -71,11 +71,13 @@ impl Disk {
         });
         for record in records {
             if let Record::Service(saved) = record
-                && let Ok(service) = table.insert(saved.key.clone(), options)
+                && let Ok(service) = table.insert(&saved.key, options, || true)
             {
                 saved.restore(&service, contact, options);
             }
         }
+        // Only now, so that the bound on vacant entries keeps out no service.
+        table.select(|_| true).iter().for_each(|service| table.recount(service));
     }
 
     /// A failed write is reported by the folder, and tried again at the next save.
@@ -91,7 +93,9 @@ impl Disk {
             std::mem::take(&mut subscription.unsaved) && !service.key.name.is_empty()
         });
         for service in unsaved {
-            let (key, keep) = (file_key(&service.key), !service.is_vacant());
+            // "No rules" is worth keeping, unless the registry knows no such service either.
+            let unknown = service.is_vacant() && service.is_loaded(Needs::INSTANCES);
+            let (key, keep) = (file_key(&service.key), !unknown);
             let saved = match keep {
                 true => self.folder.write(&key, &Record::Service(Box::new(Saved::of(&service)))),
                 false => self.folder.remove(&key),

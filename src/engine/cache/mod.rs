@@ -79,7 +79,8 @@ impl Cache {
             Some(service) => Ok(service),
             None => {
                 let key = ServiceKey::new(namespace, name);
-                key.check().and_then(|()| self.table.insert(key, &self.options))
+                key.check()?;
+                self.table.insert(&key, &self.options, || self.is_listed(&key))
             }
         }
     }
@@ -91,8 +92,19 @@ impl Cache {
         }
         match self.table.get(namespace, "") {
             Some(entry) => Ok(entry),
-            None => self.table.insert(ServiceKey::new(namespace, ""), &self.options),
+            None => self
+                .table
+                .insert(&ServiceKey::new(namespace, ""), &self.options, || namespace.is_empty()),
         }
+    }
+
+    /// Whether the registry lists `key`, as far as is known now. It keeps that list coming for as long
+    /// as a flood of unknown names lasts, so that the flood keeps out no real service.
+    fn is_listed(&self, key: &ServiceKey) -> bool {
+        let Ok(all) = self.namespace("") else { return false };
+        self.want(&all, Needs::SERVICES);
+        let order = |it: &ServiceInfo| (&it.namespace, &it.name).cmp(&(&key.namespace, &key.name));
+        all.listing.load().as_ref().is_some_and(|listing| listing.binary_search_by(order).is_ok())
     }
 
     /// What the entry of a namespace lists.

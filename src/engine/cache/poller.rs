@@ -105,6 +105,7 @@ impl Cache {
             Hint::Config { .. } => return,
         };
         let named = match namespace.is_empty() || name.is_empty() {
+            _ if needs == Needs::SERVICES => self.table.listings(),
             true => self.table.select(|it| namespace.is_empty() || it.key.namespace == namespace),
             false => Vec::from_iter(self.table.get(&namespace, &name)),
         };
@@ -126,7 +127,7 @@ impl Cache {
     pub(super) fn lose_contact(&self) {
         for service in self.table.select(|_| true) {
             let mut subscription = service.subscription.lock();
-            subscription.in_contact = Needs::NONE;
+            subscription.lose_contact();
             service.retrust(&subscription);
             let (awake, wanted) = (!subscription.idle, subscription.wanted);
             let unanswered = !subscription.loaded.covers(wanted);
@@ -203,8 +204,14 @@ async fn exchange(
 
 pub(super) async fn schedule_forever(cache: Arc<Cache>) {
     let Cache { table, queue, options, link, .. } = &*cache;
+    let mut was_down = false;
     loop {
         sleep(TICK).await;
+        // An outage that no exchange met, since all was idle, is one all the same.
+        let down = link.outage().is_some();
+        if !std::mem::replace(&mut was_down, down) && down {
+            cache.lose_contact();
+        }
         let now = Instant::now();
         for service in table.select(|service| service.subscription.lock().due <= now) {
             let used = service.used.swap(false, Relaxed) || service.holds.load(Relaxed) > 0;
@@ -214,9 +221,9 @@ pub(super) async fn schedule_forever(cache: Arc<Cache>) {
             let expired = subscription.idle && now >= subscription.last_used + options.evict_after;
             drop(subscription);
             // In an outage the cache holds the only copy.
-            if expired && link.outage().is_none() {
+            if expired && !down {
                 table.remove(service);
-            } else if link.outage().is_none() || used {
+            } else if !down || used {
                 queue.routine(&service, needs);
             }
         }

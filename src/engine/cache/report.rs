@@ -128,7 +128,7 @@ fn summary(service: &Service) -> CachedService {
     let instances = list.as_ref().map_or(&[][..], |list| &list.instances);
     let healthy = instances.iter().filter(|it| it.healthy && !it.isolated).count();
     let served = RuleKind::ALL.into_iter().filter_map(|kind| service.slot(kind).served());
-    let degraded = service.freshness(Needs::INSTANCES).degraded;
+    let degraded = service.freshness(Needs::INSTANCES | Needs::ALL_RULES).degraded;
     let breakers = tripped(service);
     let subscription = service.subscription.lock();
     // Unlike a lookup, this does not hold it against an idle service that it is polled rarely.

@@ -1,11 +1,8 @@
 //! All that the agent holds of one service. Lookups read it without a lock.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering},
 };
 
 use arc_swap::{ArcSwapOption, Guard};
@@ -30,9 +27,6 @@ use crate::{
     upstream::{Reply, Topic},
 };
 
-/// How long the last list outlasts an empty one that followed an outage.
-const HOLD_AFTER_EMPTY: Duration = Duration::from_secs(60);
-
 pub(crate) struct Service {
     pub key: ServiceKey,
     pub(super) instances: ArcSwapOption<InstanceList>,
@@ -53,7 +47,8 @@ pub(crate) struct Service {
 
     /// The topics that are known to be current: a lookup that needs no others asks nothing more.
     trusted: AtomicU16,
-    held_after_empty: AtomicBool,
+    /// The topics that keep their last answer after an outage.
+    held: AtomicU16,
     /// Set by lookups and cleared by the schedule, which spares lookups a look at the clock.
     pub(super) used: AtomicBool,
     pub(super) holds: AtomicUsize,
@@ -88,7 +83,7 @@ impl Service {
             lookup: lookup::State::default(),
             breakers: breakers::State::default(),
             trusted: AtomicU16::new(0),
-            held_after_empty: AtomicBool::new(false),
+            held: AtomicU16::new(0),
             used: AtomicBool::new(false),
             holds: AtomicUsize::new(0),
             generation: AtomicU64::new(0),
@@ -134,7 +129,7 @@ impl Service {
         if !self.trusted().covers(needs) {
             freshness = Freshness::stale_for(self.subscription.lock().confirmed.elapsed());
         }
-        if needs.covers(Needs::INSTANCES) && self.held_after_empty.load(Ordering::Acquire) {
+        if !(needs & self.held()).is_empty() {
             freshness.degraded = Some(Degraded::HeldAfterEmpty);
         }
         freshness
@@ -177,6 +172,12 @@ impl Service {
         }
     }
 
+    /// Whether it is a name that means nothing, and that nobody asks for now.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        let subscription = self.subscription.lock();
+        subscription.vacant && subscription.idle
+    }
+
     /// Whether there is nothing here worth keeping, as for a mistyped name.
     pub(super) fn is_vacant(&self) -> bool {
         self.instances.load().is_none()
@@ -185,61 +186,74 @@ impl Service {
     }
 
     /// Takes in the registry's answer on one topic.
-    pub(super) fn accept(&self, topic: Topic, reply: Reply, mut revision: String) {
-        let swapped = match reply {
-            Reply::Refused(error) => {
-                let mut subscription = self.subscription.lock();
-                subscription.refused(topic, error);
-                self.retrust(&subscription);
-                return self.wake();
-            }
+    pub(super) fn accept(&self, topic: Topic, reply: Reply, revision: String) {
+        let (emptied, now) = (self.is_emptied_by(&reply), Instant::now());
+        let mut subscription = self.subscription.lock();
+        if let Reply::Refused(error) = reply {
+            subscription.refused(topic, error);
+            self.retrust(&subscription);
+            return self.wake();
+        }
+        let (holds, held) = (subscription.holds(topic, emptied, now), subscription.held);
+        drop(subscription);
+        let revision = match reply {
             Reply::Unchanged => None,
+            // Ask in full again, so that a later answer can end the hold.
+            _ if holds => Some(String::new()),
+            _ => Some(revision),
+        };
+        let swapped = !holds && self.swap_in(reply);
+        let was_held = Needs(self.held.swap(held.0, Ordering::AcqRel));
+        if holds && was_held.is_empty() {
+            tracing::warn!(service = %self.key, "empty after an outage: keeping the last answer");
+        }
+        if swapped || held != was_held {
+            self.publish();
+        }
+        let mut subscription = self.subscription.lock();
+        subscription.unsaved |= swapped || !subscription.loaded.covers(topic.into());
+        subscription.answered(topic, revision, now);
+        self.retrust(&subscription);
+    }
+
+    /// Whether `reply` takes away all that is held on its topic.
+    fn is_emptied_by(&self, reply: &Reply) -> bool {
+        let has_instances = self.instances().as_ref().is_some_and(|it| !it.instances.is_empty());
+        match reply {
             Reply::Instances(list) => {
-                let swapped = self.accept_instances(list);
-                if self.held_after_empty.load(Ordering::Acquire) {
-                    // Ask in full again, so that a later answer can end the hold.
-                    revision.clear();
+                has_instances && list.as_ref().is_none_or(|list| list.instances.is_empty())
+            }
+            // A registry that lists the service's instances is believed about its rules.
+            Reply::Rules(kind, document) => {
+                let listed = has_instances && !self.held().covers(Needs::INSTANCES);
+                !listed && document.is_null() && self.slot(*kind).served().is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether that changed anything.
+    fn swap_in(&self, reply: Reply) -> bool {
+        match reply {
+            Reply::Instances(list) => {
+                let revision = list.as_ref().map(|list| list.revision);
+                let differs = self.instances().as_ref().map(|old| old.revision) != revision;
+                if differs {
+                    self.instances.store(list.map(Arc::new));
                 }
-                Some(swapped)
+                differs
             }
             Reply::Services(mut listing) => {
                 listing.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
                 let listing = Some(Arc::new(listing));
-                Some(self.listing.swap(listing.clone()) != listing)
+                self.listing.swap(listing.clone()) != listing
             }
-            Reply::Rules(kind, document) => Some(self.slot(kind).replace(&self.key, &document)),
-        };
-        if swapped == Some(true) {
-            self.publish();
+            Reply::Rules(kind, document) => self.slot(kind).replace(&self.key, &document),
+            Reply::Unchanged | Reply::Refused(_) => false,
         }
-        let mut subscription = self.subscription.lock();
-        subscription.unsaved |= swapped == Some(true) || !subscription.loaded.covers(topic.into());
-        subscription.answered(topic, swapped.map(|_| revision), Instant::now());
-        self.retrust(&subscription);
     }
 
-    /// An empty list on a steady connection is true. One that follows an outage may come from a
-    /// registry that has lost its data, so the last list stands for a while.
-    fn accept_instances(&self, list: Option<InstanceList>) -> bool {
-        let old = self.instances.load_full();
-        let emptied = list.as_ref().is_none_or(|list| list.instances.is_empty())
-            && old.as_ref().is_some_and(|old| !old.instances.is_empty());
-        let now = Instant::now();
-        let mut subscription = self.subscription.lock();
-        let after_outage = !subscription.in_contact.covers(Needs::INSTANCES);
-        let until = subscription.held_until.or(after_outage.then(|| now + HOLD_AFTER_EMPTY));
-        subscription.held_until = until.filter(|until| emptied && now < *until);
-        let held = subscription.held_until.is_some();
-        drop(subscription);
-
-        let differs = old.map(|old| old.revision) != list.as_ref().map(|list| list.revision);
-        if differs && !held {
-            self.instances.store(list.map(Arc::new));
-        }
-        let was_held = self.held_after_empty.swap(held, Ordering::AcqRel);
-        if held && !was_held {
-            tracing::warn!(service = %self.key, "empty after an outage: keeping the last list");
-        }
-        (differs && !held) || held != was_held
+    fn held(&self) -> Needs {
+        Needs(self.held.load(Ordering::Acquire))
     }
 }

@@ -10,6 +10,9 @@ use tokio::time::Instant;
 use super::{Needs, Options};
 use crate::{model::Error, upstream::Topic};
 
+/// How long the last answer outlasts an empty one that followed an outage.
+const HOLD_AFTER_EMPTY: Duration = Duration::from_secs(60);
+
 pub(super) struct Subscription {
     /// Topics that any caller has needed.
     pub wanted: Needs,
@@ -37,7 +40,10 @@ pub(super) struct Subscription {
     pub due: Instant,
     rules_due: Instant,
 
-    pub held_until: Option<Instant>,
+    /// Topics not answered since an outage, and those whose empty answer is not believed yet.
+    doubted: Needs,
+    pub held: Needs,
+    held_until: Instant,
     /// Whether the copy on disk is behind.
     pub unsaved: bool,
     pub on_disk: bool,
@@ -64,7 +70,9 @@ impl Subscription {
             reused: false,
             due: now,
             rules_due: now,
-            held_until: None,
+            doubted: Needs::NONE,
+            held: Needs::NONE,
+            held_until: now,
             unsaved: false,
             on_disk: false,
             vacant: false,
@@ -84,6 +92,8 @@ impl Subscription {
         }
         if self.idle {
             (self.idle, self.woken_at, self.last_used) = (false, now, now);
+            // What was never answered gets a first lookup's wait again.
+            (self.wanted_at, self.refusal) = (now, None);
             self.reused = !self.loaded.is_empty();
             self.current = Needs::NONE;
             self.due = now + jittered(options.poll_interval);
@@ -127,12 +137,29 @@ impl Subscription {
             self.revisions.extend((!revision.is_empty()).then_some((topic, revision)));
             self.revisions.shrink_to_fit();
         }
+        self.doubted = self.doubted - topic.into();
         self.loaded |= topic.into();
         self.in_contact |= topic.into();
         self.current |= topic.into();
         if (self.current & self.in_contact).covers(self.wanted) {
             (self.confirmed, self.refusal) = (now, None);
         }
+    }
+
+    pub fn lose_contact(&mut self) {
+        (self.in_contact, self.doubted) = (Needs::NONE, self.loaded);
+    }
+
+    /// Whether to keep the last answer on `topic` in place of a new one. On a steady connection an
+    /// answer that has `emptied` it is true; after an outage the registry may have lost its data.
+    pub fn holds(&mut self, topic: Topic, emptied: bool, now: Instant) -> bool {
+        let topic = Needs::from(topic);
+        if emptied && self.doubted.covers(topic) && self.held.is_empty() {
+            self.held_until = now + HOLD_AFTER_EMPTY;
+        }
+        let holds = emptied && (self.doubted | self.held).covers(topic) && now < self.held_until;
+        self.held = if holds { self.held | topic } else { self.held - topic };
+        holds
     }
 
     pub fn refused(&mut self, topic: Topic, error: Error) {

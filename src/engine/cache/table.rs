@@ -52,6 +52,11 @@ impl Table {
         self.services.read().get(namespace)?.get(name).cloned()
     }
 
+    /// The entries that list services.
+    pub fn listings(&self) -> Vec<Arc<Service>> {
+        self.services.read().values().filter_map(|names| names.get("")).cloned().collect()
+    }
+
     /// The entries that `keep` accepts. It runs under the table's read lock, so it must be brief.
     pub fn select(&self, mut keep: impl FnMut(&Service) -> bool) -> Vec<Arc<Service>> {
         let services = self.services.read();
@@ -63,8 +68,14 @@ impl Table {
             .collect()
     }
 
-    pub fn insert(&self, key: ServiceKey, options: &Options) -> Result<Arc<Service>, Error> {
-        if self.vacant.load(Relaxed) >= options.max_unknown {
+    /// At the bound on unknown names it asks whether this one `is_known`.
+    pub fn insert(
+        &self,
+        key: &ServiceKey,
+        options: &Options,
+        is_known: impl FnOnce() -> bool,
+    ) -> Result<Arc<Service>, Error> {
+        if self.vacant.load(Relaxed) >= options.max_unknown && !is_known() {
             self.make_room("max_unknown", options.max_unknown, false)?;
         } else if self.len() >= options.max_services {
             self.make_room("max_services", options.max_services, true)?;
@@ -73,7 +84,7 @@ impl Table {
         let names = services.entry(key.namespace.as_str().into()).or_default();
         let entry = names.entry(key.name.as_str().into()).or_insert_with(|| {
             self.len.fetch_add(1, Relaxed);
-            Arc::new(Service::new(key))
+            Arc::new(Service::new(key.clone()))
         });
         Ok(entry.clone())
     }

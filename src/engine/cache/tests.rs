@@ -276,3 +276,68 @@ async fn lookups_fail_over_between_nodes() {
     until(&engine, 60, "the second node", |ports, freshness| ports == [2] && !freshness.stale)
         .await;
 }
+
+const ROUTES: Needs = Needs::rules(&[RuleKind::Routing]);
+
+#[tokio::test(start_paused = true)]
+async fn a_name_first_asked_in_an_outage_waits_for_the_registry_once_it_is_back() {
+    let (server, engine) = started("").await;
+    server.down();
+    assert_eq!(look_up(&engine, "orders").await, Err(ErrorCode::UpstreamUnavailable));
+    sleep(SECOND * 20).await;
+    server.up();
+    sleep(SECOND * 10).await;
+    assert_eq!(look_up(&engine, "orders").await, Ok((vec![1, 2], Freshness::default())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn rules_lost_in_an_outage_are_held_for_as_long_as_the_list() {
+    let (server, engine) = started("").await;
+    server.answer(json!({"type": "ROUTING", "service": {"namespace": "shop", "name": "orders"},
+        "routing": {"inbounds": [{"destinations": [{"weight": 1}]}]}}));
+    let service = load(&engine, "orders", Needs::INSTANCES | ROUTES).await;
+    let _hold = service.hold();
+    server.down();
+    sleep(SECOND * 5).await;
+    server.wipe();
+    server.up();
+    sleep(SECOND * 30).await;
+    assert!(service.routes.load().is_some());
+    assert_eq!(service.freshness(ROUTES).degraded, Some(Degraded::HeldAfterEmpty));
+    serve(&server, "orders", &[3]);
+    sleep(SECOND * 6).await;
+    assert!(service.routes.load().is_none());
+    assert_eq!(service.freshness(Needs::INSTANCES | ROUTES), Freshness::default());
+}
+
+#[tokio::test]
+async fn a_restart_is_no_outage_and_remembers_that_there_were_no_rules() {
+    let dir = tempfile::tempdir().unwrap();
+    let toml = format!("data_dir = {:?}\ncache.timeout = '60s'", dir.path());
+    let (server, engine) = started(&toml).await;
+    look_up(&engine, "orders").await.unwrap();
+    load(&engine, "web", ROUTES).await;
+    engine.shutdown().await;
+
+    serve(&server, "orders", &[]);
+    let engine = engine_on(server.transport(), &toml).await;
+    assert!(engine.context().cache.service("shop", "web").unwrap().is_loaded(ROUTES));
+    until(&engine, 30, "empty", |ports, freshness| {
+        ports.is_empty() && freshness == Freshness::default()
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_unknown_names_keeps_out_no_listed_service() {
+    let (server, engine) = started("cache.max_unknown = 5").await;
+    server.answer(json!({"type": "SERVICES", "service": {}, "services": [{"namespace": "shop", "name": "orders"}]}));
+    let (cache, mut pinned) = (&engine.context().cache, Vec::new());
+    for number in 0..5 {
+        pinned.push(load(&engine, &format!("no-{number}"), Needs::INSTANCES).await);
+    }
+    assert!(cache.service("shop", "no-more").is_err());
+    sleep(SECOND / 10).await;
+    assert_eq!(look_up(&engine, "orders").await.unwrap().0, [1, 2]);
+    assert!(cache.service("shop", "no-more").is_err());
+}
