@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 
 from tests.harness import Agent
 
@@ -42,10 +43,17 @@ def measure(options: Options) -> Iterator[Figure]:
         with repeating(churn, every=0.05):
             for _ in range(SAMPLES):
                 time.sleep(seconds / SAMPLES)
-                memory.append((agent.resident_mb(), registry.resident_mb()))
+                memory.append((_anonymous_mb(agent), _anonymous_mb(registry)))
     yield Figure(f"Turns of churn in {seconds} s", next(turns))
     for name, samples in zip(("agent", "registry"), zip(*memory, strict=True), strict=True):
         middle, end = statistics.median(samples[40:60]), statistics.median(samples[80:])
         yield Figure(
-            f"Memory of the {name} at the end", end, "MB", "halfway", middle, at_most=LEVEL
+            f"Heap and stacks of the {name} at the end", end, "MB", "halfway", middle, at_most=LEVEL
         )
+
+
+def _anonymous_mb(agent: Agent) -> float:
+    """Without the program's own pages, which the kernel may take away and so hide a leak."""
+    lines = Path(f"/proc/{agent.child.pid}/status").read_text().splitlines()
+    kib = sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon", "VmSwap")))
+    return kib * 1024 / 1e6
