@@ -9,11 +9,16 @@ use std::{
 
 use futures_util::future::join_all;
 use hyper_util::rt::TokioIo;
+#[cfg(not(test))]
+use tokio::net::lookup_host;
 use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tower::{BoxError, ServiceExt};
 
 use super::options::{Options, Tls};
+#[cfg(test)]
+use crate::testing::names::lookup_host;
 use crate::{
     model::{Error, ErrorCode, Secret},
     wire::Transport,
@@ -88,8 +93,14 @@ fn tls_config(tls: &Tls) -> Result<ClientTlsConfig, Error> {
             Error::invalid(format!("cannot read `cluster.tls.{key}` {}: {error}", path.display()))
         })
     };
-    let authorities = Certificate::from_pem(read("ca_file", &tls.ca_file)?);
-    let mut config = ClientTlsConfig::new().ca_certificate(authorities);
+    let authorities = read("ca_file", &tls.ca_file)?;
+    if CertificateDer::from_pem_slice(&authorities).is_err() {
+        let path = tls.ca_file.display();
+        return Err(Error::invalid(format!(
+            "`cluster.tls.ca_file` {path} holds no PEM certificate"
+        )));
+    }
+    let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authorities));
     match (&tls.cert_file, &tls.key_file) {
         (Some(cert), Some(key)) => {
             let identity = Identity::from_pem(read("cert_file", cert)?, read("key_file", key)?);
@@ -98,16 +109,19 @@ fn tls_config(tls: &Tls) -> Result<ClientTlsConfig, Error> {
         (None, None) => {}
         _ => return Err(Error::invalid("`cluster.tls` needs both `cert_file` and `key_file`")),
     }
-    Ok(match &tls.server_name {
-        Some(name) => config.domain_name(name),
-        None => config,
-    })
+    if let Some(name) = &tls.server_name {
+        config = config.domain_name(name);
+    }
+    // A wrong key or name would otherwise show only as an outage.
+    Endpoint::from_static("https://localhost").tls_config(config.clone()).map_err(|error| {
+        Error::invalid(format!("`cluster.tls` cannot be used: {}", root_cause(&error)))
+    })?;
+    Ok(config)
 }
 
 /// The nodes that `servers` stand for now, sorted, and why the other names stand for none.
 pub(super) async fn resolve(servers: &[String]) -> (Vec<Node>, Vec<String>) {
-    let lookups =
-        servers.iter().map(|name| timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host(name)));
+    let lookups = servers.iter().map(|name| timeout(RESOLVE_TIMEOUT, lookup_host(name)));
     let (mut nodes, mut failures) = (Vec::new(), Vec::new());
     for (server, found) in servers.iter().zip(join_all(lookups).await) {
         match found.unwrap_or_else(|late| Err(late.into())) {

@@ -10,6 +10,8 @@ mod link;
 mod naming;
 mod options;
 pub(crate) mod provider;
+#[cfg(test)]
+mod tests;
 
 use std::{net::IpAddr, sync::Arc};
 
