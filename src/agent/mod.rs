@@ -38,7 +38,7 @@ pub(crate) struct Agent {
     pub api: Vec<Address>,
     pub ops: Option<Address>,
     pub dns: Option<SocketAddr>,
-    server: Server,
+    pub server: Server,
     grace: Duration,
 }
 

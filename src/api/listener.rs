@@ -206,6 +206,20 @@ impl Server {
         Ok(())
     }
 
+    /// A loopback port whose callers all count as coming from the other host `from`.
+    #[cfg(test)]
+    pub(crate) async fn listen_as_if_remote(&self, from: std::net::IpAddr) -> Address {
+        let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, shared) = (socket.local_addr().unwrap(), self.shared.clone());
+        tokio::spawn(async move {
+            loop {
+                let accepted = socket.accept().await.map(|(it, _)| (Peer::Remote(from), it));
+                admit(&shared, accepted, false).await;
+            }
+        });
+        Address::Tcp(address)
+    }
+
     pub(crate) async fn stop_accepting(&self) {
         self.accepting.cancel();
         self.acceptors.close();

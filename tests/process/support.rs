@@ -12,7 +12,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, waitpid},
+    },
     unistd::Pid,
 };
 use serde_json::Value;
@@ -80,6 +83,20 @@ impl Agent {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
+    /// Stops it where it is, and returns once it stands still.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        waitpid(Pid::from_raw(self.child.id() as i32), Some(WaitPidFlag::WUNTRACED)).unwrap();
+    }
+
+    /// Without the program's own pages, which the kernel may take away and so hide a leak.
+    #[cfg(target_os = "linux")]
+    pub fn anonymous_kb(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        resident.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
     pub fn wait(mut self) -> ExitStatus {
         self.child.wait().unwrap()
     }
@@ -100,6 +117,7 @@ impl Drop for Agent {
 /// `None` if no whole answer came.
 pub fn try_call(address: &str, method: &str, path: &str, body: &str) -> Option<(u16, Value)> {
     let mut stream = TcpStream::connect(address).ok()?;
+    stream.set_read_timeout(Some(Duration::from_secs(50))).ok()?;
     let request =
         format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).ok()?;

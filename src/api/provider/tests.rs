@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::testing::{TestAgent, eventually};
+use crate::testing::{Client, TestAgent, eventually};
 
 const ROUTE: &str = "/v1/registrations";
 
@@ -98,4 +98,30 @@ async fn what_languages_send_for_nothing_means_the_default() {
         "metadata": [], "token": "", "ttl": null, "liveness": null, "location": {},
     });
     assert_eq!(register(&agent, body).await, plain);
+}
+
+#[tokio::test]
+async fn a_caller_on_another_host_acts_on_its_own_hosts_registrations_only() {
+    let agent = TestAgent::start("").await;
+    let remote = Client::new(agent.agent.server.listen_as_if_remote([127, 0, 0, 2].into()).await);
+    let body = json!({"service": "orders", "port": 1, "ttl": 60});
+    let local = register(&agent, body.clone()).await;
+    let own = remote.post(ROUTE, body).await.json;
+    assert_eq!(own["address"], "127.0.0.2:1");
+    assert_eq!(remote.get(ROUTE).await.json["registrations"].as_array().unwrap().len(), 1);
+
+    for host in ["127.0.0.1", "localhost"] {
+        let body = json!({"service": "orders", "port": 1, "host": host});
+        remote.post(ROUTE, body).await.assert_problem(403, "forbidden", "`host`");
+    }
+    for (method, action) in
+        [("GET", ""), ("DELETE", ""), ("POST", "/heartbeat"), ("POST", "/drain"), ("GET", "/hold")]
+    {
+        let reply = remote.call(method, &format!("{local}{action}"), "").await;
+        reply.assert_problem(403, "forbidden", "another host");
+    }
+    assert_eq!(usable(&agent).await, 2);
+    let own = format!("{ROUTE}/{}", own["id"].as_str().unwrap());
+    assert_eq!(remote.call("DELETE", &own, "").await.status, 204);
+    assert_eq!(usable(&agent).await, 1);
 }
