@@ -30,6 +30,7 @@ impl Party {
     }
 
     /// Ends TLS in front of a registry. With `client`, only that party may connect.
+    #[expect(deprecated, reason = "the product uses ring too")]
     async fn serve(&self, client: Option<&Self>) -> SocketAddr {
         let (mut trusted, provider) = (RootCertStore::empty(), Arc::new(ring::default_provider()));
         let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
