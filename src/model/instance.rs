@@ -8,6 +8,9 @@ use utoipa::ToSchema;
 
 use super::{Metadata, Revision, ServiceKey};
 
+/// The metadata key that tells an agent's own isolation from another's. Its value says why.
+pub(crate) const ISOLATION_MARK: &str = "polaris-agent-isolated";
+
 /// Where something runs. An empty part is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

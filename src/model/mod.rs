@@ -13,8 +13,8 @@ mod secret;
 
 pub use error::{Error, ErrorCode};
 pub use freshness::{Degraded, Freshness};
+pub(crate) use instance::{ISOLATION_MARK, InstanceList, address, instance_id};
 pub use instance::{Instance, Location, ServiceInfo};
-pub(crate) use instance::{InstanceList, address, instance_id};
 pub use key::ServiceKey;
 pub(crate) use key::check_name;
 pub use metadata::Metadata;

@@ -19,7 +19,7 @@ use super::{
     state::State,
     table::Table,
 };
-use crate::model::{Error, ErrorCode};
+use crate::model::{Error, ErrorCode, ISOLATION_MARK};
 
 /// A page ends early once it is this large.
 const PAGE_BYTES: usize = 4 << 20;
@@ -121,7 +121,9 @@ impl Admin {
             let manifest = manifest::export(&state.view.read().table);
             let text = match yaml {
                 true => serde_saphyr::to_string(&manifest).map_err(|cause| cause.to_string()),
-                false => serde_json::to_string(&manifest).map_err(|cause| cause.to_string()),
+                false => serde_json::to_string(&manifest)
+                    .map(readable_as_yaml)
+                    .map_err(|cause| cause.to_string()),
             };
             text.map_err(|cause| Error::new(ErrorCode::Unavailable, cause))
         })
@@ -187,6 +189,7 @@ impl Admin {
                 None => Err(not_found(txn, &key)),
                 Some(Record::Namespace(one)) if one.origin == Origin::System => Err(own(key)),
                 Some(Record::Service(one)) if one.origin == Origin::System => Err(own(key)),
+                Some(Record::Instance(one)) if one.origin == Origin::System => Err(own(key)),
                 Some(Record::File(file)) => config::delete(txn, &file),
                 Some(_) => txn.delete(&key),
             }
@@ -207,6 +210,11 @@ impl Admin {
             txn.who.check(instance.scope())?;
             instance.weight = weight.unwrap_or(instance.weight);
             instance.isolated = isolated.unwrap_or(instance.isolated);
+            if isolated == Some(true) {
+                // With its mark left on, an agent would take the isolation for its own and lift it.
+                let others = instance.metadata.iter().filter(|(key, _)| *key != ISOLATION_MARK);
+                instance.metadata = others.collect();
+            }
             let record = Record::from(instance);
             txn.put(record.clone()).map(|()| record)
         });
@@ -229,6 +237,20 @@ impl Admin {
         let first = history.partition_point(|event| event.sequence <= after);
         history.range(first..).take(limit).cloned().collect()
     }
+}
+
+/// Manifests are read as YAML, which takes some of JSON's characters only as escapes.
+fn readable_as_yaml(json: String) -> String {
+    let mut text = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => text.push(character),
+        }
+    }
+    text
 }
 
 /// People give a rule's name where its id has a namespace before it, so offer the id.

@@ -48,7 +48,7 @@ pub struct Registration {
     /// A Polaris user token, in place of the agent's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
-    pub(super) token: Option<Secret>,
+    pub(crate) token: Option<Secret>,
     /// The longest time between heartbeats: 1 to 60 whole seconds, 5 by default.
     #[serde(default, with = "optional_duration", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "5s")]

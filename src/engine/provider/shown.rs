@@ -7,10 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Instance, Location, Metadata};
+use crate::model::{ISOLATION_MARK, Instance, Location, Metadata};
 
-/// The metadata key that tells the agent's own isolation from another's. Its value says why.
-pub(super) const MARK: &str = "polaris-agent-isolated";
 /// The mark's value when the app registered as isolated.
 pub(super) const REQUESTED: &str = "requested";
 /// Polaris adds it to an instance that has turned unhealthy.
@@ -40,7 +38,7 @@ impl Values {
     /// The metadata, but for what Polaris or the agent puts there.
     fn own_pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.metadata.iter().filter(|(key, _)| match *key {
-            MARK | LAST_BEAT => false,
+            ISOLATION_MARK | LAST_BEAT => false,
             "protocol" => self.protocol.is_empty(),
             "version" => self.version.is_empty(),
             "region" => self.location.region.is_empty(),
@@ -88,7 +86,7 @@ impl From<&Instance> for Shown {
             instance.clone();
         let mut values = Values { protocol, version, weight, priority, metadata, location };
         values.metadata = values.own_pairs().collect();
-        let mark = instance.metadata.get(MARK);
+        let mark = instance.metadata.get(ISOLATION_MARK);
         Self {
             digest: values.digest(),
             values: Arc::new(values),

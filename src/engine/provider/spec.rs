@@ -11,12 +11,8 @@ use std::{
 use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Liveness, LivenessKind, Registration,
-    liveness::Probe,
-    shown::{MARK, Values},
-};
-use crate::model::{Error, Location, Secret, ServiceKey, check_name, instance_id};
+use super::{Liveness, LivenessKind, Registration, liveness::Probe, shown::Values};
+use crate::model::{Error, ISOLATION_MARK, Location, Secret, ServiceKey, check_name, instance_id};
 
 /// Polaris takes 64, and the agent's mark needs one.
 const MOST_PAIRS: usize = 63;
@@ -138,8 +134,10 @@ impl Registration {
                  values of up to 4096"
             )));
         }
-        if self.metadata.get(MARK).is_some() {
-            return Err(Error::invalid(format!("`metadata`: the key {MARK} is the agent's own")));
+        if self.metadata.get(ISOLATION_MARK).is_some() {
+            return Err(Error::invalid(format!(
+                "`metadata`: the key {ISOLATION_MARK} is the agent's own"
+            )));
         }
         Ok(Values {
             protocol: check_text("protocol", given(&self.protocol).unwrap_or_default(), 32)?.into(),

@@ -8,13 +8,13 @@ use super::{
     Core,
     ledger::Write,
     reconcile::{Step, is_refusal},
-    shown::{Isolation, MARK, REQUESTED, Values},
+    shown::{Isolation, REQUESTED, Values},
     spec::Spec,
     state::{Admission, Intent, State},
     table::Entry,
 };
 use crate::{
-    model::{Instance, address},
+    model::{ISOLATION_MARK, Instance, address},
     upstream::provider::{Outcome, deregister, register},
 };
 
@@ -114,7 +114,7 @@ impl Core {
         let Values { protocol, version, weight, priority, mut metadata, location } =
             Values::clone(&write.values);
         if write.isolation.is_marked() {
-            metadata = metadata.with(MARK, reason);
+            metadata = metadata.with(ISOLATION_MARK, reason);
         }
         let instance = Instance {
             host: spec.host.clone(),

@@ -115,7 +115,8 @@ impl Question {
 
     fn rules(&self, kind: RuleKind) -> Result<Encoded, Refusal> {
         let target = self.target();
-        let served = Served::find(&self.state.view.read().table, kind, target);
+        let served =
+            Served::find(&self.state.view.read().table, kind, target).asked_as(&self.service);
         self.reply(served.revision, || Ok(served.message()?.encode_to_vec().into()))
     }
 

@@ -59,7 +59,7 @@ impl Parsed {
             run.service(&format!("services[{index}]"), entry)?;
         }
         for (place, document) in documents {
-            run.document(document).map_err(at(place))?;
+            run.document(&place, document).map_err(at(&place))?;
         }
         each("templates", manifest.templates, |template| {
             check_length("name", &template.name, 1, 128)?;
@@ -140,6 +140,19 @@ impl Run<'_, '_> {
         if self.list(record.key())? { self.txn.put(record) } else { Ok(()) }
     }
 
+    fn alias_for(&self, name: &ServiceKey) -> Option<&ServiceKey> {
+        self.txn.get::<Service>(&Key::service(&name.namespace, &name.name))?.alias_for.as_ref()
+    }
+
+    /// A seed that applied once must not stop a later start, so it yields to what came since.
+    fn conflict(&mut self, detail: String) -> Result<(), Error> {
+        if self.mode != Mode::Seed {
+            return Err(Error::new(ErrorCode::Conflict, detail));
+        }
+        self.warnings.push(detail);
+        Ok(())
+    }
+
     fn namespace(&mut self, entry: NamespaceEntry) -> Result<(), Error> {
         let NamespaceEntry { name, comment, .. } = entry;
         check_name("name", &name, 64).and(check_length("comment", &comment, 0, 1024))?;
@@ -166,6 +179,9 @@ impl Run<'_, '_> {
             ..Service::default()
         })
         .map_err(at(path))?;
+        if self.alias_for(&key).is_some() {
+            return self.conflict(format!("{key} has become an alias, and stays one"));
+        }
         each(&format!("{path}.aliases"), entry.aliases, |alias| self.alias(&key, alias))?;
         each(&format!("{path}.instances"), entry.instances, |one| self.instance(&key, one))
     }
@@ -181,7 +197,7 @@ impl Run<'_, '_> {
         }
         if service.alias_for.is_some() && self.txn.any_member(&key).is_some() {
             let detail = format!("{} has instances or aliases, and cannot become an alias", key.id);
-            return Err(Error::new(ErrorCode::Conflict, detail));
+            return self.conflict(detail);
         }
         naming::use_namespace(self.txn, &service.namespace);
         self.put(Service { origin: Origin::Manifest, ..service })
@@ -233,7 +249,14 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn document(&mut self, mut document: Document) -> Result<(), Error> {
+    fn document(&mut self, place: &str, mut document: Document) -> Result<(), Error> {
+        for owner in &document.owners {
+            if let Some(target) = self.alias_for(owner) {
+                let warning =
+                    format!("{place}: {owner} is an alias, and gets only the rules of {target}");
+                self.warnings.push(warning);
+            }
+        }
         if document.key.kind == Kind::Lanes {
             let before = self.txn.get::<Document>(&document.key);
             rules::date_lanes(&mut document, before.map(|before| &**before));

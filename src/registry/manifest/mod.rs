@@ -26,6 +26,8 @@ use crate::model::{Error, Location};
 const FORMAT: Whole = Whole(1);
 /// Maps, lists and scalars, with aliases expanded: room for about 100,000 instances.
 const MOST_NODES: usize = 2_000_000;
+/// The deepest rule needs 12 levels.
+const DEEPEST: usize = 32;
 
 /// Read as strings, values keep the text that was typed: `1.10` stays `1.10`, and `no` stays `no`.
 type Texts = BTreeMap<String, String>;
@@ -59,7 +61,9 @@ impl Whole {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Manifest<Rules: Default> {
     version: Option<Whole>,
+    #[serde(deserialize_with = "blank_is_empty")]
     namespaces: Vec<NamespaceEntry>,
+    #[serde(deserialize_with = "blank_is_empty")]
     services: Vec<ServiceEntry>,
     routing: Rules,
     rate_limits: Rules,
@@ -69,10 +73,15 @@ pub(super) struct Manifest<Rules: Default> {
     lossless: Rules,
     block_allow_lists: Rules,
     contracts: Rules,
+    #[serde(deserialize_with = "blank_is_empty")]
     templates: Vec<Template>,
+    #[serde(deserialize_with = "blank_is_empty")]
     config_files: Vec<FileEntry>,
+    #[serde(deserialize_with = "blank_is_empty")]
     users: Vec<User>,
+    #[serde(deserialize_with = "blank_is_empty")]
     groups: Vec<Group>,
+    #[serde(deserialize_with = "blank_is_empty")]
     strategies: Vec<Strategy>,
 }
 
@@ -97,7 +106,7 @@ struct NamespaceEntry {
     name: String,
     #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     metadata: Texts,
 }
 
@@ -111,11 +120,11 @@ struct ServiceEntry {
     business: String,
     #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     metadata: Texts,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Vec::is_empty")]
     aliases: Vec<AliasEntry>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "Vec::is_empty")]
     instances: Vec<InstanceEntry>,
 }
 
@@ -148,7 +157,7 @@ struct InstanceEntry {
     healthy: Option<bool>,
     #[serde(alias = "isolate", skip_serializing_if = "is_default")]
     isolated: Option<bool>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     metadata: Texts,
     #[serde(skip_serializing_if = "is_default")]
     location: Option<Box<Location>>,
@@ -165,7 +174,7 @@ struct FileEntry {
     format: Option<String>,
     #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     comment: String,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "blank_is_empty", skip_serializing_if = "is_default")]
     tags: Texts,
     #[serde(skip_serializing_if = "is_default")]
     template: Option<String>,
@@ -182,7 +191,9 @@ struct GrayEntry {
     content: Content,
 }
 
-fn blank_is_empty<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+fn blank_is_empty<'de, T: Default + Deserialize<'de>, D: Deserializer<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
@@ -212,6 +223,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, Error> {
         emit_comments: false,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
             max_nodes: MOST_NODES,
             max_events: 2 * MOST_NODES,
             enforce_alias_anchor_ratio: false,

@@ -8,7 +8,10 @@
 use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
-use super::{Document, drop_fields, items, items_mut, selected, text, trial::skipped_by_agents};
+use super::{
+    Document, drop_fields, items, items_mut, selected, served::label, text,
+    trial::skipped_by_agents,
+};
 use crate::{
     model::{Error, Revision, RuleKind, ServiceKey},
     registry::{
@@ -123,9 +126,11 @@ pub(in crate::registry) fn read(
         }
         _ => {
             let owner = place(&mut document.body, "", &home)?;
+            // Lossless rules have no name, and differ by the instances that they are for.
+            let name =
+                if kind == Kind::Lossless { pairs(&document.body["metadata"]) } else { name };
             let parts = [&*owner.namespace, &owner.name, &name];
-            document.key =
-                Key::path(kind, if kind == Kind::Lossless { &parts[..2] } else { &parts });
+            document.key = Key::path(kind, if name.is_empty() { &parts[..2] } else { &parts });
             document.owners.push(owner);
         }
     }
@@ -137,6 +142,11 @@ pub(in crate::registry) fn read(
     document.revision = Revision::of(&document.body).to_string();
     warnings.extend(skipped_by_agents(&document)?);
     Ok(document)
+}
+
+fn pairs(metadata: &Value) -> String {
+    let pairs = metadata.as_object().into_iter().flatten();
+    pairs.map(|(key, value)| format!("{key}={}", text(value))).collect::<Vec<_>>().join(",")
 }
 
 fn routing(document: &mut Document, home: &str, warnings: &mut Vec<String>) -> Result<(), Error> {
@@ -167,7 +177,15 @@ fn routing(document: &mut Document, home: &str, warnings: &mut Vec<String>) -> R
     for (index, route) in items_mut(config, "rules").enumerate() {
         let path = format!("routing_config.rules[{index}]");
         for (index, source) in items_mut(route, "sources").enumerate() {
-            let caller = place_source(source, &format!("{path}.sources[{index}]."), home)?;
+            let path = format!("{path}.sources[{index}]");
+            let caller = place_source(source, &format!("{path}."), home)?;
+            let mut seen = foldhash::HashSet::default();
+            let mut labels =
+                items(&source["arguments"]).map(|one| label(text(&one["type"]), text(&one["key"])));
+            if let Some(twice) = labels.find(|label| !seen.insert(label.clone())) {
+                warnings
+                    .push(format!("`{path}` tests {twice} twice, and only the last test counts"));
+            }
             document.subjects.extend(Some(caller).filter(|key| *key != ServiceKey::new("*", "*")));
         }
         for (index, to) in items_mut(route, "destinations").enumerate() {
@@ -187,16 +205,25 @@ fn routing(document: &mut Document, home: &str, warnings: &mut Vec<String>) -> R
 fn lanes(document: &mut Document) -> Result<(), Error> {
     let body = &mut document.body;
     document.owners.extend(items(&body["destinations"]).map(selected));
-    let entries = items(&body["entries"]).map(|entry| &entry["selector"]);
-    // A cloud gateway's selector names no service of this registry.
-    let services = entries.filter(|selector| text(&selector["@type"]).contains(".Service"));
-    document.subjects.extend(services.map(selected));
-    for key in document.owners.iter().chain(&document.subjects) {
-        check_pattern("namespace", &key.namespace, 64)
-            .and(check_pattern("service", &key.name, 128))?;
-    }
     if document.owners.is_empty() {
         return Err(Error::invalid("`destinations` must name a service"));
+    }
+    for entry in items_mut(body, "entries") {
+        let usual_type = match text(&entry["selector"]["@type"]).rsplit('.').next() {
+            Some("ServiceSelector") => "polarismesh.cn/service",
+            Some("ServiceGatewaySelector") => "polarismesh.cn/gateway/spring-cloud-gateway",
+            // A cloud gateway's selector names no service of this registry.
+            _ => continue,
+        };
+        if entry["type"].is_null() {
+            entry["type"] = usual_type.into();
+        }
+        // An entry's traffic gets stained, so its grant is needed too.
+        document.owners.push(selected(&entry["selector"]));
+    }
+    for key in &document.owners {
+        check_pattern("namespace", &key.namespace, 64)
+            .and(check_pattern("service", &key.name, 128))?;
     }
     let group = body["name"].clone();
     for (index, rule) in items_mut(body, "rules").enumerate() {

@@ -4,12 +4,14 @@
 //! - With no rules the reply still has a revision of its own, which is how an SDK sees a removal.
 //! - A routing rule gives one route for each of its `rules`: inbound for the services among its
 //!   destinations, and outbound for those among its sources, but for the source `*`/`*`.
+//! - An alias gets its service's rules. Clients compare breakers, detectors and lanes with the name
+//!   that they asked for, so those name the alias.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{Document, items, selected, text};
+use super::{Document, items, items_mut, selected, text};
 use crate::{
     model::{Error, Revision, RuleKind, ServiceKey},
     registry::{
@@ -23,6 +25,8 @@ use crate::{
 pub(in crate::registry) struct Served {
     kind: RuleKind,
     service: ServiceKey,
+    /// The name that the client asked for, if that is not the service's.
+    alias: Option<ServiceKey>,
     rules: Vec<Arc<Document>>,
     pub revision: Revision,
 }
@@ -55,7 +59,11 @@ impl Served {
     pub(super) fn new(kind: RuleKind, service: ServiceKey, mut rules: Vec<Arc<Document>>) -> Self {
         rules.retain(|rule| kind != RuleKind::Routing || rule.body["enable"] == true);
         let revisions: Vec<_> = rules.iter().map(|rule| &rule.revision).collect();
-        Self { revision: Revision::of(&(&service, revisions)), kind, service, rules }
+        Self { revision: Revision::of(&(&service, revisions)), kind, service, alias: None, rules }
+    }
+
+    pub(in crate::registry) fn asked_as(self, name: &ServiceKey) -> Self {
+        Self { alias: Some(name.clone()).filter(|name| *name != self.service), ..self }
     }
 
     /// The reply's rules, without its code, type and service.
@@ -78,7 +86,13 @@ impl Served {
                 reply.routing = Some(routing);
             }
             RuleKind::RateLimit => {
-                let rules = self.whole::<v1::Rule>()?.into_iter().map(with_labels).collect();
+                // Counters are named after the rule's service, so a pattern would make all share one.
+                let own = |rule| v1::Rule {
+                    namespace: namespace.clone(),
+                    service: service.clone(),
+                    ..with_labels(rule)
+                };
+                let rules = self.whole()?.into_iter().map(own).collect();
                 reply.rate_limit = Some(v1::RateLimit { rules, revision });
             }
             RuleKind::CircuitBreaker => {
@@ -122,9 +136,30 @@ impl Served {
             let mut body = rule.body.clone();
             body["id"] = json!(rule.key.id);
             body["revision"] = json!(rule.revision);
+            if let Some(alias) = &self.alias {
+                self.name_alias(&mut body, alias);
+            }
             wire::from_json(body)
         });
         messages.collect()
+    }
+
+    fn name_alias(&self, body: &mut Value, alias: &ServiceKey) {
+        let rename = |selector: &mut Value| {
+            for (field, name) in [("namespace", &alias.namespace), ("service", &alias.name)] {
+                if !matches!(text(&selector[field]), "" | "*") {
+                    selector[field] = json!(name);
+                }
+            }
+        };
+        match self.kind {
+            RuleKind::CircuitBreaker => rename(&mut body["rule_matcher"]["destination"]),
+            RuleKind::FaultDetector => rename(&mut body["target_service"]),
+            RuleKind::Lanes => items_mut(body, "destinations")
+                .filter(|to| self.side(to, true).is_some())
+                .for_each(rename),
+            _ => {}
+        }
     }
 
     fn routes(&self, inbound: bool) -> Result<Vec<v1::Route>, Error> {
@@ -161,7 +196,7 @@ impl Served {
 }
 
 /// The label under which SDKs put an argument of a request.
-fn label(kind: &str, key: &str) -> String {
+pub(super) fn label(kind: &str, key: &str) -> String {
     match kind {
         "METHOD" | "PATH" | "CALLER_IP" => format!("${}", kind.to_lowercase()),
         "HEADER" | "QUERY" | "COOKIE" | "CALLER_SERVICE" => {

@@ -124,6 +124,7 @@ async fn a_user_writes_only_within_their_grants() {
         "groups: [{name: team, users: [orderer]}]",
         "strategies: [{name: mine, users: [orderer], write: {namespaces: ['*']}}]",
         "lossless: [{namespace: shop, service: '*'}]",
+        "lanes: [{name: g, destinations: [{namespace: shop, service: orders}], entries: [{selector: {namespace: bank, service: vault}}]}]",
         &rule("new", "{namespace: shop, service: orders}, {namespace: shop, service: stock}"),
         &rule("taken", "{namespace: shop, service: orders}"),
     ] {

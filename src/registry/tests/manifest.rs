@@ -69,6 +69,16 @@ async fn an_export_changes_nothing_here_and_gives_the_same_elsewhere() {
 }
 
 #[tokio::test]
+async fn any_text_survives_an_export() {
+    let content = r#""\0\e\x7f\x85\x9f\u2028\ufeff\uffff""#;
+    let fixture = Fixture::with(&format!("templates: [{{name: t, content: {content}}}]")).await;
+    for yaml in [true, false] {
+        let applied = fixture.apply(&fixture.admin().export(yaml).await.unwrap()).await.unwrap();
+        assert_eq!(applied.unchanged, 1);
+    }
+}
+
+#[tokio::test]
 async fn a_manifest_as_people_save_it_is_the_same_manifest() {
     let fixture = Fixture::with(WHOLE).await;
     let json = serde_json::to_string_pretty(&fixture.export().await).unwrap();
@@ -76,6 +86,8 @@ async fn a_manifest_as_people_save_it_is_the_same_manifest() {
         WHOLE.replace('\n', "\r\n"),
         WHOLE.replace("9000", "'9000', protocol: ").replace("version: 1", "version: '1'"),
         format!("\u{feff}---\n# café\n{}\n...\n", WHOLE.replace('\n', "  # note\n\n")),
+        WHOLE.replace("comment: retail", "comment: retail, metadata: ").replace("template: base", "template: base, tags: "),
+        "services:\n- name: orders\n  namespace: shop\n  business: retail\n  metadata: {team: checkout}\n  instances:\n  aliases:\nusers:\n".into(),
         WHOLE.replace("9000", "9000.0").replace("weight: 100", "weight: 100.0"),
         WHOLE.replace("routing_config", "routingConfig").replace("maxAmount", "max_amount"),
         WHOLE.replace("type: LOCAL", "type: local").replace("enable: true", "enable: yes"),
@@ -164,6 +176,7 @@ async fn a_wrong_manifest_names_its_place_and_changes_nothing() {
         ("services: [\n", "line"),
         ("---\nservices: []", "document"),
         (&format!("routing: {}", "[".repeat(100_000)), "line 2"),
+        (&format!("routing:\n {}a", "- ".repeat(60)), "line 3"),
         (&bomb, "line"),
     ] {
         let error =
@@ -227,6 +240,18 @@ async fn a_seed_creates_only_what_is_missing() {
     let setup = Setup { seed: Some(wrong.path().into()), ..setup(None) };
     let error = Registry::start(Options::default(), setup).await.err().unwrap().to_string();
     assert!(error.contains(wrong.path().to_str().unwrap()) && error.contains("line 1"), "{error}");
+}
+
+#[tokio::test]
+async fn a_seed_yields_to_what_has_taken_its_names() {
+    let aliased = "services: [{name: a, aliases: [{name: b}]}]";
+    let listed = "services: [{name: b, instances: [{host: h, port: 1}]}]";
+    for (seed, present) in [(aliased, listed), (listed, aliased)] {
+        let fixture = Fixture::with(present).await;
+        let seeded = fixture.admin().apply(seed.into(), Mode::Seed, false).await.unwrap();
+        assert!(seeded.warnings[0].contains("alias"), "{seeded:?}");
+        assert_eq!(account(&fixture.apply(present).await.unwrap()), [""; 0]);
+    }
 }
 
 #[tokio::test]

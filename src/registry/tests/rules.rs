@@ -161,18 +161,54 @@ routing:
   - {name: a, routing_config: {rules: [{destinations: [{service: s, weight: 1}]}]}}
   - {name: b, enable: true, routing_config: {rules: [{destinations: [{service: s}]}]}}
   - {name: c, enable: true, routing_config: {rules: [{destinations: [{service: s, weight: 1, labels: {v: {type: REGEX, value: '('}}}]}]}}
+  - {name: f, enable: true, routing_config: {rules: [{destinations: [{service: s, weight: 1}], sources: [{arguments: [{type: HEADER, key: k, value: a}, {type: HEADER, key: k, value: b}]}]}]}}
 rate_limits:
   - {name: d, service: s, action: explode, amounts: [{maxAmount: 1, validDuration: 1m}]}
+  - {name: e, service: nickname, amounts: [{maxAmount: 1, validDuration: 1m}]}
+services: [{name: s, aliases: [{name: nickname}]}]
 ";
     let warnings = Fixture::new().await.apply(manifest).await.unwrap().warnings;
     let expected = [
         ("line 3", "`enable`"),
         ("line 4", "`weight`"),
         ("line 5", "pattern"),
-        ("line 7", "explode"),
+        ("line 6", "$header.k twice"),
+        ("line 8", "explode"),
+        ("line 9", "alias"),
     ];
     assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
     for (warning, (line, cause)) in warnings.iter().zip(expected) {
         assert!(warning.contains(line) && warning.contains(cause), "{warning}");
+    }
+}
+
+#[tokio::test]
+async fn rules_are_served_under_the_names_that_clients_compare_and_count_by() {
+    let fixture = Fixture::with(
+        "
+services: [{namespace: shop, name: orders, aliases: [{name: checkout}]}]
+rate_limits: [{name: all, namespace: shop, service: '*', amounts: [{maxAmount: 1, validDuration: 1s}]}]
+circuit_breakers: [{name: b, enable: true, level: SERVICE, rule_matcher: {destination: {namespace: shop, service: orders}}}]
+fault_detectors: [{name: d, namespace: shop, target_service: {service: orders}, protocol: TCP}]
+lanes: [{name: g, entries: [{selector: {namespace: shop, service: web}}], destinations: [{namespace: shop, service: orders}, {service: stock}]}]
+lossless: [{namespace: shop, service: orders}, {namespace: shop, service: orders, metadata: {env: beta}}]
+",
+    )
+    .await;
+    for (kind, pointer, expected) in [
+        (DiscoverType::RateLimit, "/rateLimit/rules/0/service", "orders"),
+        (
+            DiscoverType::CircuitBreaker,
+            "/circuitBreaker/rules/0/rule_matcher/destination/service",
+            "checkout",
+        ),
+        (DiscoverType::FaultDetector, "/faultDetector/rules/0/target_service/service", "checkout"),
+        (DiscoverType::Lane, "/lanes/0/destinations/0/service", "checkout"),
+        (DiscoverType::Lane, "/lanes/0/destinations/1/service", "stock"),
+        (DiscoverType::Lane, "/lanes/0/entries/0/type", "polarismesh.cn/service"),
+        (DiscoverType::Lossless, "/losslessRuleList/1/metadata/env", "beta"),
+    ] {
+        let reply = served(&fixture, kind, "checkout").await;
+        assert_eq!(reply.pointer(pointer).unwrap_or_default(), expected, "{reply}");
     }
 }
