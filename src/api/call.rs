@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::listener::Shared;
 use crate::{
     Engine,
-    model::{Error, ServiceKey, lenient},
+    model::{Error, Secret, ServiceKey, lenient},
 };
 
 /// Who is at the other end of a connection.
@@ -48,6 +48,12 @@ impl Call {
             Peer::Remote(address) => Some(address),
             Peer::Local(_) | Peer::Unix => None,
         }
+    }
+
+    /// The registry user that the caller acts as.
+    pub fn polaris_token(&self) -> Option<Secret> {
+        let token = self.headers.get("x-polaris-token").filter(|token| !token.is_empty())?;
+        Some(Secret::new(String::from_utf8_lossy(token.as_bytes())))
     }
 
     /// The route's path parameter number `index`, percent-decoded.

@@ -162,7 +162,8 @@ impl Link {
         // the agent's own.
         let wrong = || tonic::metadata::MetadataValue::from_static("unprintable");
         if let Some(token) = token {
-            let value = token.expose().parse().unwrap_or_else(|_| wrong());
+            let mut value = token.expose().parse().unwrap_or_else(|_| wrong());
+            value.set_sensitive(true);
             request.metadata_mut().insert("x-polaris-token", value);
         }
         request

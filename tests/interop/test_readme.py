@@ -12,7 +12,7 @@ BLOCKS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
 
 
 def test_the_curl_lines_do_what_they_say(start):
-    [flags] = re.findall(r"^cargo run --release -- (.*)", "".join(BLOCKS), re.MULTILINE)
+    [flags] = re.findall(r"^cargo run -- (.*)", "".join(BLOCKS), re.MULTILINE)
     agent = start(Agent(*(ROOT / it if "/" in it else it for it in shlex.split(flags))))
     lines = "".join(block for block in BLOCKS if "curl" in block).splitlines()
 

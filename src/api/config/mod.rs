@@ -75,6 +75,7 @@ async fn get_config(call: Call) -> Answer {
 /// Publish a config file
 ///
 /// A connected agent needs `--allow-publish`. An encrypted file stays encrypted.
+/// A user's token in `X-Polaris-Token` takes the place of the agent's.
 #[utoipa::path(
     put, path = "/v1/config/{namespace}/{group}/{file}", tag = "config",
     request_body(content = String, content_type = "text/plain", description = "The content, as it is: UTF-8, at most 1 MiB"),
@@ -84,7 +85,8 @@ async fn publish_config(call: Call) -> Answer {
     call.no_query()?;
     let content = std::str::from_utf8(&call.body)
         .map_err(|error| Error::invalid(format!("a config file must be UTF-8 text: {error}")))?;
-    Ok(reply::json(&call.engine().publish_config(&key(&call)?, content).await?))
+    let key = key(&call)?;
+    Ok(reply::json(&call.engine().0.configs.publish(&key, content, call.polaris_token()).await?))
 }
 
 /// List or watch the released files of a group

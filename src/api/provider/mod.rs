@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -11,9 +11,7 @@ use http::{Method, StatusCode};
 use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
-use super::{
-    Answer, Call, Route, call::Peer, describe::NothingElse, reply, router::Access, watch::events,
-};
+use super::{Answer, Call, Route, describe::NothingElse, reply, router::Access, watch::events};
 use crate::engine::provider::{
     Drain, Drained, Provider, Registration, RegistrationState, RegistrationStatus,
 };
@@ -54,13 +52,6 @@ fn provider(call: &Call) -> &Provider {
     &call.engine().0.provider
 }
 
-fn remote(call: &Call) -> Option<IpAddr> {
-    match call.peer {
-        Peer::Remote(address) => Some(address),
-        Peer::Local(_) | Peer::Unix => None,
-    }
-}
-
 /// Register an instance
 ///
 /// Creates or updates the registration of that namespace, service, host and port.
@@ -73,7 +64,9 @@ fn remote(call: &Call) -> Option<IpAddr> {
 )]
 async fn register(call: Call) -> Answer {
     call.no_query()?;
-    let registration = provider(&call).register(call.json()?, remote(&call)).await?;
+    let mut asked: Registration = call.json()?;
+    asked.token = asked.token.or_else(|| call.polaris_token());
+    let registration = provider(&call).register(asked, call.remote()).await?;
     let status = match registration.state {
         RegistrationState::Registered => StatusCode::OK,
         _ => StatusCode::ACCEPTED,
@@ -88,7 +81,7 @@ async fn register(call: Call) -> Answer {
 )]
 async fn list_registrations(call: Call) -> Answer {
     call.no_query()?;
-    Ok(reply::json(&Registrations { registrations: provider(&call).list(remote(&call)) }))
+    Ok(reply::json(&Registrations { registrations: provider(&call).list(call.remote()) }))
 }
 
 /// Show one registration
@@ -98,7 +91,7 @@ async fn list_registrations(call: Call) -> Answer {
 )]
 async fn get_registration(call: Call) -> Answer {
     call.no_query()?;
-    Ok(reply::json(&provider(&call).get(&call.segment(0)?, remote(&call))?))
+    Ok(reply::json(&provider(&call).get(&call.segment(0)?, call.remote())?))
 }
 
 /// Say that the app lives
@@ -111,7 +104,7 @@ async fn get_registration(call: Call) -> Answer {
 async fn heartbeat(call: Call) -> Answer {
     call.no_query()?;
     call.json::<NothingElse>()?;
-    provider(&call).heartbeat(&call.segment(0)?, remote(&call))?;
+    provider(&call).heartbeat(&call.segment(0)?, call.remote())?;
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
@@ -128,8 +121,8 @@ async fn heartbeat(call: Call) -> Answer {
 async fn hold(call: Call) -> Answer {
     call.no_query()?;
     let id = call.segment(0)?;
-    let hold = provider(&call).hold(&id, remote(&call))?;
-    let registration = provider(&call).get(&id, remote(&call))?;
+    let hold = provider(&call).hold(&id, call.remote())?;
+    let registration = provider(&call).get(&id, call.remote())?;
     let json = serde_json::to_string(&registration).unwrap_or_default();
     let end = stream::once(async move { hold.ended().await }).filter_map(|()| async { None });
     Ok(events(stream::iter([Bytes::from(format!("data: {json}\n\n"))]).chain(end)))
@@ -159,7 +152,7 @@ async fn drain(call: Call) -> Answer {
         }
         Ok(true)
     })?;
-    Ok(reply::json(&provider(&call).drain(&call.segment(0)?, drain, remote(&call)).await?))
+    Ok(reply::json(&provider(&call).drain(&call.segment(0)?, drain, call.remote()).await?))
 }
 
 /// Remove an instance
@@ -176,6 +169,6 @@ async fn deregister(call: Call) -> Answer {
         Ok(known)
     })?;
     call.json::<NothingElse>()?;
-    provider(&call).deregister(&call.segment(0)?, owner, remote(&call)).await?;
+    provider(&call).deregister(&call.segment(0)?, owner, call.remote()).await?;
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }

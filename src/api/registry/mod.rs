@@ -11,7 +11,7 @@ use utoipa::OpenApi;
 
 use super::{Call, Route};
 use crate::{
-    model::{Error, ErrorCode},
+    model::{Error, ErrorCode, Secret},
     registry::Admin,
 };
 
@@ -55,6 +55,5 @@ fn admin(call: &Call) -> Result<Admin, Error> {
             "this agent has an `upstream`, and so no embedded registry: use Polaris's console";
         Error::new(ErrorCode::NotFound, detail)
     })?;
-    let token = call.headers.get("x-polaris-token").map_or(&[][..], |token| token.as_bytes());
-    registry.admin(&String::from_utf8_lossy(token))
+    registry.admin(call.polaris_token().as_ref().map_or("", Secret::expose))
 }

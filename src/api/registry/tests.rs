@@ -55,6 +55,9 @@ async fn entries_are_listed_in_pages_adjusted_and_deleted() {
     let delete = async |path: &str| agent.call("DELETE", &format!("/v1/registry/{path}"), "").await;
     delete("services/shop/orders").await.assert_problem(409, "conflict", "in use");
     delete("namespaces/default").await.assert_problem(409, "conflict", "registry's own");
+    let own = agent.get("/v1/registry/instances?service=polaris.checker").await.json;
+    let own = format!("instances/{}", own["items"][0]["id"].as_str().unwrap());
+    delete(&own).await.assert_problem(409, "conflict", "registry's own");
     delete("rate_limits/pay").await.assert_problem(404, "not_found", "shop/orders/pay");
     assert_eq!(delete("rate_limits/shop%2Forders%2Fpay").await.status, 204);
     assert_eq!(delete("releases/shop/orders/app.yaml@0000000001").await.status, 204);
@@ -126,4 +129,32 @@ async fn a_connected_agent_follows_the_registry_and_has_none_of_its_own() {
     standalone.post("/v1/registry/apply", DEMO).await;
     eventually("the service", async || connected.get("/v1/services").await.text.contains("orders"))
         .await;
+}
+
+#[tokio::test]
+async fn an_app_that_brings_a_token_writes_as_that_user() {
+    let seed = "
+users: [{name: ci, token_sha256: 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08}]
+strategies: [{name: shop, users: [ci], write: {namespaces: [shop]}}]";
+    let agent = TestAgent::seeded(seed, "registry.auth = true").await;
+    let user = agent.with("x-polaris-token", "test");
+    for (namespace, status) in [("shop", 200), ("bank", 403)] {
+        let published = user.call("PUT", &format!("/v1/config/{namespace}/g/f"), "a").await;
+        let instance = json!({"namespace": namespace, "service": "s", "port": 1});
+        let registered = user.post("/v1/registrations", instance).await;
+        assert_eq!((published.status, registered.status), (status, status), "{namespace}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_takes_over_the_isolation_of_a_drained_instance() {
+    let agent = TestAgent::start("").await;
+    let instance = json!({"service": "s", "port": 1});
+    let id = agent.post("/v1/registrations", &instance).await.json["id"].take();
+    let id = id.as_str().unwrap();
+    agent.post(&format!("/v1/registrations/{id}/drain?settle=0s"), "").await;
+    agent.call("PATCH", &format!("/v1/registry/instances/{id}"), r#"{"isolated": true}"#).await;
+    agent.post("/v1/registrations", &instance).await;
+    let listed = agent.get("/v1/registry/instances?service=s").await.json;
+    assert_eq!(listed["items"][0]["isolated"], true, "{listed}");
 }

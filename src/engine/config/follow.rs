@@ -41,7 +41,10 @@ impl Shared {
         let was_followed = state.is_followed() && state.checked.is_some();
         let is_new_watch = watching && !std::mem::replace(&mut state.watched, true);
         if is_new_watch && !was_followed {
-            self.rewatch.notify_one();
+            // One that is not checked yet joins after its check, which a new watch now would delay.
+            if state.watched_version().is_some() {
+                self.rewatch.notify_one();
+            }
         } else if !was_idle && (was_followed || is_recent) {
             return None;
         }

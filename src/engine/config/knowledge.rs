@@ -6,7 +6,8 @@
 //! - A notice may come before a get shows its version, and with a gray release no get ever does.
 //!   So a notice starts a few seconds of quick checks, which its version ends.
 //! - Versions restart and gray ones count apart, so a lower one is believed like any other.
-//! - A failure keeps the content, as stale.
+//! - A failure keeps the content, as stale. A registry that then comes back without it may have been
+//!   wiped, and gets a minute to be filled again.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,6 +21,7 @@ use crate::{
 
 /// Longer than Polaris repeats the notice of a deletion.
 const EXPECT_FOR: Duration = Duration::from_secs(6);
+const DOUBT_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub(super) enum Value {
@@ -57,6 +59,8 @@ pub(super) struct Knowledge {
     pub trouble: Option<Error>,
     pub confirmed: Instant,
     stale: bool,
+    /// Whether the registry has been out of reach since `confirmed`.
+    after_outage: bool,
     /// The version to send in a watch.
     pub heard: u64,
     expecting_until: Option<Instant>,
@@ -76,6 +80,7 @@ impl Knowledge {
             trouble: None,
             confirmed,
             stale: true,
+            after_outage: false,
             heard: 0,
             expecting_until: None,
             absent: BTreeMap::new(),
@@ -112,6 +117,16 @@ impl Knowledge {
         now: Instant,
         doubt: Duration,
     ) {
+        if found.is_empty()
+            && self.after_outage
+            && self.value.exists()
+            && self.doubts("", now, doubt)
+        {
+            return;
+        }
+        // A wipe that has outlasted the doubt is believed, name for name.
+        let doubt = if self.after_outage && found.is_empty() { Duration::ZERO } else { doubt };
+        self.after_outage = false;
         // Of a file's two releases, the higher version stays.
         found.sort();
         let mut versions = BTreeMap::from_iter(found);
@@ -135,6 +150,7 @@ impl Knowledge {
     }
 
     pub(super) fn fail(&mut self, error: Error) {
+        self.after_outage |= error.code() == ErrorCode::UpstreamUnavailable;
         (self.trouble, self.stale) = (Some(error), true);
         self.absent.clear();
     }
@@ -151,7 +167,7 @@ impl Knowledge {
 
     /// Whether the next check should come soon.
     pub(super) fn is_unsettled(&self, now: Instant) -> bool {
-        self.is_expecting(now) || !self.absent.is_empty()
+        self.is_expecting(now) || !self.absent.is_empty() && !self.after_outage
     }
 
     pub(super) fn freshness(&self, now: Instant) -> Freshness {
@@ -194,6 +210,7 @@ impl Knowledge {
 
     fn confirm(&mut self, now: Instant) {
         (self.trouble, self.stale, self.confirmed) = (None, false, now);
+        self.after_outage = false;
     }
 
     fn is_expecting(&self, now: Instant) -> bool {
@@ -204,6 +221,7 @@ impl Knowledge {
     fn doubts(&mut self, name: &str, now: Instant, doubt: Duration) -> bool {
         // The registry answers, so the file belongs in the watch, whose notices restart the doubt.
         self.trouble = None;
+        let doubt = if self.after_outage && !doubt.is_zero() { DOUBT_AFTER_OUTAGE } else { doubt };
         now - *self.absent.entry(name.into()).or_insert(now) < doubt
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use self::{
 };
 use super::{Context, Engine, Watch, watch::Revised};
 use crate::{
-    model::{Error, Metadata},
+    model::{Error, Metadata, Secret},
     store::Durability,
     upstream::config::{Client, IP_LABEL},
 };
@@ -83,7 +83,7 @@ impl Engine {
     /// A connected engine needs [`Options::allow_publish`](crate::Options::allow_publish). The call
     /// returns once reads show the release, or three seconds after the registry accepted it.
     pub async fn publish_config(&self, key: &ConfigKey, content: &str) -> Result<Published, Error> {
-        self.0.configs.0.publish(key, content).await
+        self.0.configs.publish(key, content, None).await
     }
 
     /// The released files of a group. An unknown group has none.
@@ -145,6 +145,16 @@ impl Configs {
         patience: Option<Duration>,
     ) -> Result<ConfigGroup, Error> {
         self.0.read(&ConfigKey::of_group(namespace, group)?, patience, Entry::group).await
+    }
+
+    /// `token` takes the place of the agent's.
+    pub(crate) async fn publish(
+        &self,
+        key: &ConfigKey,
+        content: &str,
+        token: Option<Secret>,
+    ) -> Result<Published, Error> {
+        self.0.publish(key, content, token).await
     }
 
     /// Makes every write that the registry has acknowledged show in the next read.

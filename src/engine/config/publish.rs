@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{Shared, answers::Published, entry::Hold, follow::QUICK_INTERVAL};
 use crate::{
-    model::{Error, ErrorCode, Revision},
+    model::{Error, ErrorCode, Revision, Secret},
     upstream::config::{ConfigKey, md5},
 };
 
@@ -22,6 +22,7 @@ impl Shared {
         self: &Arc<Self>,
         key: &ConfigKey,
         content: &str,
+        token: Option<Secret>,
     ) -> Result<Published, Error> {
         if !self.may_publish {
             let detail = "this agent does not publish to Polaris: start it with --allow-publish";
@@ -43,16 +44,22 @@ impl Shared {
         let (shared, content, (reply, replied)) =
             (self.clone(), content.to_owned(), oneshot::channel());
         self.context.tasks.spawn(async move {
-            reply.send(shared.write(&entry, &content).await).ok();
+            reply.send(shared.write(&entry, &content, token).await).ok();
             drop((turn, place));
         });
         replied.await.map_err(|_| stopped())?
     }
 
-    async fn write(self: &Arc<Self>, entry: &Hold, content: &str) -> Result<Published, Error> {
+    async fn write(
+        self: &Arc<Self>,
+        entry: &Hold,
+        content: &str,
+        token: Option<Secret>,
+    ) -> Result<Published, Error> {
+        let client = self.client.with_token(token);
         let replaced = match self.context.standalone {
-            true => self.client.publish_embedded(&entry.key, content).await.map(|()| None)?,
-            false => self.client.publish(&entry.key, content).await?,
+            true => client.publish_embedded(&entry.key, content).await.map(|()| None)?,
+            false => client.publish(&entry.key, content).await?,
         };
         let shown = async {
             loop {

@@ -61,6 +61,12 @@ impl Client {
         Self { link, token, keys: crypto::Keys::new() }
     }
 
+    /// The same client, acting with `token` if there is one.
+    pub(crate) fn with_token(&self, token: Option<Secret>) -> Self {
+        let token = token.or_else(|| self.token.clone());
+        Self { link: self.link.clone(), token, keys: self.keys.clone() }
+    }
+
     /// The release for a client with `labels`, unless it is the one `held`.
     pub(crate) async fn get(
         &self,

@@ -57,3 +57,20 @@ async fn a_refusal_is_an_error_or_stale_content_and_the_config_token_is_used() {
     server.require_token("y");
     assert_eq!(next(&mut watch, SECOND * 3).await, "a");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_registry_that_comes_back_empty_is_believed_after_a_minute() {
+    let (server, engine, mut watch) = watched("").await;
+    let listed = async || engine.config_group(NAME[0], NAME[1]).await.unwrap().files.len();
+    assert_eq!(listed().await, 1);
+    server.down();
+    assert_eq!(next(&mut watch, SECOND * 5).await, "stale a");
+    sleep(SECOND * 5).await;
+    server.delete_file(NAME);
+    server.up();
+    assert_eq!(next(&mut watch, SECOND * 59).await, "nothing");
+    assert_eq!(listed().await, 1);
+    assert_eq!(next(&mut watch, SECOND * 10).await, "ConfigNotFound");
+    sleep(SECOND * 5).await;
+    assert_eq!(listed().await, 0);
+}

@@ -24,6 +24,8 @@ async fn a_deletion_holds_three_seconds_and_a_lower_version_follows_it() {
     server.restart_versions_after_deletion();
     server.publish(NAME, "b");
     assert_eq!(next(&mut watch, SECOND).await, "b");
+    // A deletion between two watches is heard of a second late.
+    sleep(SECOND).await;
     server.delete_file(NAME);
     assert_eq!(next(&mut watch, SECOND * 29 / 10).await, "nothing");
     assert_eq!(next(&mut watch, SECOND).await, "ConfigNotFound");
