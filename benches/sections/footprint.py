@@ -35,18 +35,21 @@ def _on(registry: Registry, options: Options) -> Iterator[Figure]:
             name = f"Memory, {name} ({registry.name})"
             return Figure(name, ours, "MB", "polaris-go", theirs, at_most=target)
 
-        def idle_cpu(name: str, target: float | None) -> Figure:
+        def idle_cpu(name: str) -> Figure:
             before = agent.cpu_seconds(), sdk.cpu_seconds()
             time.sleep(window)
             ours = (agent.cpu_seconds() - before[0]) / window * 100
             theirs = (sdk.cpu_seconds() - before[1]) / window * 100
             name = f"Share of a core, {name} ({registry.name})"
-            return Figure(name, ours, "%", "polaris-go", theirs, at_most=target)
+            return Figure(name, ours, "%", "polaris-go", theirs, at_most=0.2)
 
         time.sleep(2)  # Also lets Polaris's cache catch up with the last registration.
         yield memory("empty", 0.5)
         cache_services(sdk, services)
         cache_services(agent, services)
-        yield idle_cpu(f"the {window} s after the last lookup", None)
-        yield idle_cpu(f"the next {window} s", 0.2)
+        yield idle_cpu(f"the {window} s after one lookup of each")
+        yield idle_cpu(f"the next {window} s")
         yield memory(f"{services:,} services of 10 instances", 0.33)
+        cache_services(sdk, services)
+        cache_services(agent, services)
+        yield idle_cpu(f"the {window} s after a second lookup")

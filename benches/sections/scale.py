@@ -75,17 +75,24 @@ def _registrations(options: Options, count: int) -> Costs:
 
         with ThreadPoolExecutor(16) as pool:
             elapsed = timed(lambda: list(pool.map(register, range(count))))
-        registered, window = agent.cpu_seconds(), options.span(5)
-        time.sleep(window)
-        return {
+        made = {
             "time to make them": (elapsed / 1000, "s"),
-            "CPU to make them": (registered - cpu, "s"),
-            "share of a core to keep them": (
-                (agent.cpu_seconds() - registered) / window * 100,
-                "%",
-            ),
+            "CPU to make them": (agent.cpu_seconds() - cpu, "s"),
             "added memory": (agent.resident_mb() - memory, "MB"),
         }
+    return made | {"share of a core to keep them": (_upkeep(options, count), "%")}
+
+
+def _upkeep(options: Options, count: int) -> float:
+    """Beats and reads for registrations with a TTL of 5 s, once they are all on disk."""
+    entry = '[[registrations]]\nservice = "s{}"\nport = {}\nliveness = {{ type = "always" }}\n'
+    settings = "".join(entry.format(n // 10, 10_000 + n) for n in range(count))
+    with Agent() as registry, Agent(upstream=registry.registry, settings=settings) as agent:
+        folder, window = agent.data_dir / "registrations", options.span(10)
+        until(lambda: folder.exists() and time.time() - folder.stat().st_mtime > 2, timeout=300)
+        before = agent.cpu_seconds()
+        time.sleep(window)
+        return (agent.cpu_seconds() - before) / window * 100
 
 
 def _stall(count: int) -> Figure:

@@ -1,6 +1,5 @@
 //! The engine inside a program, with no agent beside it: `cargo run --example embed`.
 
-use futures_util::StreamExt;
 use polaris_agent::{ConfigKey, Engine, Liveness, Registration, Request, ServiceKey};
 
 #[tokio::main]

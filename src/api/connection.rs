@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::io::InspectReader;
 
-use super::{body::Body, call::Peer, listener::Shared, router};
+use super::{body::Body, call::Peer, listener::Shared, router, socket::Joining};
 
 const LARGEST_HEAD: usize = 128 << 10;
 /// How long a connection past the limit has to ask its one request.
@@ -68,7 +68,7 @@ pub(super) async fn serve(
 ) {
     let activity = Arc::new(Activity { server, progress: Progress::default() });
     let Activity { server, progress } = &*activity;
-    let socket = InspectReader::new(socket, |bytes: &[u8]| {
+    let socket = InspectReader::new(Joining(socket), |bytes: &[u8]| {
         if !bytes.is_empty() && progress.phase() == AT_REST {
             progress.enter(READING);
         }

@@ -19,6 +19,7 @@ mod registry;
 mod reply;
 mod router;
 mod services;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod watch;

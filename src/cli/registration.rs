@@ -270,11 +270,11 @@ impl Drain {
     pub async fn run(self) -> Outcome {
         let client = self.connection.client()?;
         let answer = self.drain_all(&client).await;
-        let drained = answer.iter().flat_map(|answer| items(&answer["registrations"]));
+        let mut drained = answer.iter().flat_map(|answer| items(&answer["registrations"]));
         if drained.clone().next().is_none() && answer.is_ok() {
             note("this agent holds no registration to drain");
         }
-        let verdict = drained.map(check_drained).collect();
+        let verdict = drained.try_for_each(check_drained);
         self.format.show(answer, |answer| report(answer, "drained")).and(verdict)
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use hickory_proto::{
     op::{Header, Message, MessageType, OpCode, Query, ResponseCode},
-    rr::{DNSClass, Name, RData, RecordType, rdata::SRV},
+    rr::{DNSClass, Name, RecordType, rdata::SRV},
     serialize::binary::BinDecodable,
 };
 use smallvec::SmallVec;
@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     Engine,
-    model::{Error, ErrorCode, Instance},
+    engine::lookup::Roster,
+    model::{Error, ErrorCode},
 };
 
 /// An SRV target must be a name, so each address has one: its bytes in hex, under this label.
@@ -72,7 +73,7 @@ impl Zone {
         {
             let Some(address) = address_in(hex) else { return ResponseCode::NXDomain };
             if wants(query.query_type, address) {
-                response.add(&address.into());
+                response.add_address(address);
             }
             return ResponseCode::NoError;
         }
@@ -99,11 +100,7 @@ impl Zone {
         };
         match usable.as_ref().map_err(Error::code) {
             Ok(usable) => {
-                // A random start spreads clients that take the first record, or get only some.
-                let start = rand::random_range(0..usable.len().max(1));
-                let instances =
-                    (start..usable.len()).chain(0..start).filter_map(|at| usable.get(at));
-                self.add_records(query.query_type, instances, response);
+                self.add_records(query.query_type, usable, response);
                 ResponseCode::NoError
             }
             Err(ErrorCode::NoInstance) => ResponseCode::NoError,
@@ -112,41 +109,24 @@ impl Zone {
         }
     }
 
-    fn add_records<'a>(
-        &self,
-        kind: RecordType,
-        instances: impl Iterator<Item = &'a Instance>,
-        response: &mut Response,
-    ) {
-        let (mut last_host, mut seen) = ("", SmallVec::<[IpAddr; 32]>::new());
-        // A record set must hold no record twice, and instances may share a host.
-        let mut new_address = |host: &'a str| {
-            let changed = std::mem::replace(&mut last_host, host) != host;
-            let address =
-                changed.then(|| host.parse().ok()).flatten().filter(|it| !seen.contains(it));
-            seen.extend(address);
-            address
-        };
+    fn add_records(&self, kind: RecordType, usable: &Roster, response: &mut Response) {
         match kind {
             RecordType::A | RecordType::AAAA => {
-                let addresses = instances.filter_map(|instance| new_address(&instance.host));
-                addresses
-                    .filter(|address| wants(kind, *address))
-                    .all(|address| response.add(&address.into()));
+                let addresses = usable.addresses(kind == RecordType::A);
+                rotation(addresses.len()).all(|at| response.add_address(addresses[at]));
             }
             RecordType::SRV => {
-                for instance in instances {
+                // A record set must hold no record twice, and instances may share a host.
+                let mut seen = foldhash::HashSet::default();
+                for instance in rotation(usable.len()).filter_map(|at| usable.get(at)) {
                     let Some(target) = self.name_of(&instance.host) else { continue };
                     let weight = u16::try_from(instance.weight).unwrap_or(u16::MAX);
-                    if !response.add(&RData::SRV(SRV::new(
-                        0,
-                        weight,
-                        instance.port,
-                        target.clone(),
-                    ))) {
+                    if !response.add_service(&SRV::new(0, weight, instance.port, target.clone())) {
                         break;
                     }
-                    if let Some(address) = new_address(&instance.host) {
+                    if let Ok(address) = instance.host.parse::<IpAddr>()
+                        && seen.insert(address)
+                    {
                         response.offer(target, address.into());
                     }
                 }
@@ -166,6 +146,12 @@ impl Zone {
         )
         .ok()
     }
+}
+
+/// A random start spreads clients that take the first record, or get only some.
+fn rotation(count: usize) -> impl Iterator<Item = usize> {
+    let start = rand::random_range(0..count.max(1));
+    (start..count).chain(0..start)
 }
 
 fn address_in(label: &[u8]) -> Option<IpAddr> {

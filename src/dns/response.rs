@@ -3,10 +3,12 @@
 //! hickory's `Message` would copy and compress the owner name of every record. Here it is always
 //! the question's, so each record starts with the same two-byte pointer.
 
+use std::net::IpAddr;
+
 use hickory_proto::{
     ProtoError,
     op::{Edns, Header, HeaderCounts, Message, Metadata, ResponseCode},
-    rr::{DNSClass, Name, RData, Record},
+    rr::{DNSClass, Name, RData, Record, RecordType, rdata::SRV},
     serialize::binary::{BinEncodable, BinEncoder, NameEncoding},
 };
 
@@ -58,19 +60,28 @@ impl<'a> Response<'a> {
         response
     }
 
+    pub fn add_address(&mut self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(address) => self.add(RecordType::A, &address.octets()),
+            IpAddr::V6(address) => self.add(RecordType::AAAA, &address.octets()),
+        }
+    }
+
+    pub fn add_service(&mut self, service: &SRV) -> bool {
+        service.to_bytes().is_ok_and(|data| self.add(RecordType::SRV, &data))
+    }
+
     /// Adds an answer for the question's name, or marks the response truncated and returns false.
-    pub fn add(&mut self, data: &RData) -> bool {
-        let ttl = self.ttl;
-        let fits = self.append(|encoder| {
-            encoder.emit_u16(POINTER_TO_QUESTION)?;
-            data.record_type().emit(encoder)?;
-            DNSClass::IN.emit(encoder)?;
-            encoder.emit_u32(ttl)?;
-            let length = encoder.place::<u16>()?;
-            data.emit(encoder)?;
-            let written = encoder.len_since_place(&length) as u16;
-            length.replace(encoder, written)
-        });
+    #[inline]
+    fn add(&mut self, kind: RecordType, data: &[u8]) -> bool {
+        let (high, low) = ((self.ttl >> 16) as u16, self.ttl as u16);
+        let head =
+            [POINTER_TO_QUESTION, kind.into(), DNSClass::IN.into(), high, low, data.len() as u16];
+        let fits = self.packet.len() + size_of_val(&head) + data.len() <= self.room;
+        if fits {
+            self.packet.extend_from_slice(head.map(u16::to_be_bytes).as_flattened());
+            self.packet.extend_from_slice(data);
+        }
         self.counts.answers += u16::from(fits);
         self.truncated |= !fits;
         fits

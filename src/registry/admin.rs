@@ -212,8 +212,7 @@ impl Admin {
             instance.isolated = isolated.unwrap_or(instance.isolated);
             if isolated == Some(true) {
                 // With its mark left on, an agent would take the isolation for its own and lift it.
-                let others = instance.metadata.iter().filter(|(key, _)| *key != ISOLATION_MARK);
-                instance.metadata = others.collect();
+                instance.metadata = instance.metadata.without(ISOLATION_MARK);
             }
             let record = Record::from(instance);
             txn.put(record.clone()).map(|()| record)

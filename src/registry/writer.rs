@@ -11,6 +11,7 @@ use tokio::{
 use super::{
     auth::Principal,
     history::Event,
+    key::Key,
     record::Record,
     state::State,
     store::{Row, Store},
@@ -156,8 +157,11 @@ impl Writer {
             let excess = (history.len() + events.len()).saturating_sub(state.options.max_history);
             history.iter().take(excess).map(|event| (history_row(event), None)).collect()
         };
-        let entries = changes.iter().map(|Change { key, after, .. }| -> Row {
-            (format!("{}/{}", key.kind, key.id), after.as_ref().map(json))
+        let entries = changes.iter().flat_map(|Change { key, before, after, .. }| {
+            let new = after.as_ref().map(|record| (entry_row(key, record), Some(json(record))));
+            let old = before.as_ref().map(|record| -> Row { (entry_row(key, record), None) });
+            let old = old.filter(|old| new.as_ref().is_none_or(|new| new.0 != old.0));
+            old.into_iter().chain(new)
         });
         let history = events.iter().map(|event| (history_row(event), Some(json(event))));
         let result = self.store.commit(entries.chain(history).chain(expired)).map_err(|cause| {
@@ -172,6 +176,16 @@ impl Writer {
         self.failed = result.clone().err().map(|error| (now, error));
         *state.store_error.lock() = result.as_ref().err().map(Error::to_string);
         result
+    }
+}
+
+/// An instance's id is a hash. Filed by that alone, each one in a commit would dirty a page of its own.
+fn entry_row(key: &Key, record: &Record) -> String {
+    match record {
+        Record::Instance(one) => {
+            format!("{}/{} {} {}", key.kind, one.namespace, one.service, key.id)
+        }
+        _ => format!("{}/{}", key.kind, key.id),
     }
 }
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -111,12 +112,9 @@ class Process:
         return (self.folder / "output.log").read_text(errors="replace")
 
     def cpu_seconds(self) -> float:
-        """The time that its living threads have spent on a CPU."""
-        nanoseconds = 0
-        for stat in Path(f"/proc/{self.child.pid}/task").glob("*/schedstat"):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                nanoseconds += int(stat.read_text().split()[0])
-        return nanoseconds / 1e9
+        """The time that its threads, ended ones too, have spent on a CPU."""
+        # Linux's id for that clock, as clock_getcpuclockid(3) gives it.
+        return time.clock_gettime((~self.child.pid << 3) | 2)
 
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self.child.pid}/statm").read_text().split()[1])

@@ -108,8 +108,8 @@ impl Subscription {
         if used {
             self.last_used = now;
         }
-        // A name that was asked once and means nothing is not worth a second request.
-        let one_off = self.vacant && !self.reused && !used;
+        // A name that was asked once, as by a script, is not worth polling until it is asked again.
+        let one_off = !self.reused && !used && (self.vacant || self.loaded.covers(self.wanted));
         self.reused |= used;
         let falls_idle = !self.idle && (one_off || now >= self.last_used + options.idle_after);
         self.idle |= falls_idle;

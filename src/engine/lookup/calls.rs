@@ -52,7 +52,7 @@ impl Engine {
 
     /// The usable instances for a request that says nothing of itself, such as a DNS query.
     pub(crate) async fn usable(&self, namespace: &str, name: &str) -> Result<Roster, Error> {
-        let roster = |listed: Listed| Ok(listed.instances.roster());
+        let roster = |listed: Listed| listed.instances.roster();
         Ok(self.list_as((namespace, name), &Request::default(), Scope::Usable, roster).await?)
     }
 

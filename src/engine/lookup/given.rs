@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Instances, LookupError, Pick, Scope, Shared, Slow, Stage,
+    Instances, LookupError, Pick, Scope, Shared, Stage,
     attempt::{Attempt, Job, Outcome, off_runtime},
     calls::names,
     subject::Subject,
@@ -113,9 +113,8 @@ impl Shared {
             };
             attempt.run(job, &view, effort)
         };
-        match attempt(Effort::Brief) {
-            Ok(outcome) => return outcome,
-            Err(Slow) => {}
+        if let Ok(outcome) = attempt(Effort::Brief) {
+            return outcome;
         }
         let turn = self.given_turn.clone().lock_owned().await;
         off_runtime(move || {

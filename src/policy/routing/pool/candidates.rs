@@ -2,6 +2,7 @@
 
 use std::{
     hash::Hash,
+    net::IpAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -40,9 +41,16 @@ pub(crate) struct Candidates<'p> {
 pub(crate) struct Roster {
     list: Arc<InstanceList>,
     members: Arc<[u32]>,
+    addresses: Arc<[IpAddr]>,
 }
 
 impl Roster {
+    /// Their distinct addresses of one family.
+    pub(crate) fn addresses(&self, ipv4: bool) -> &[IpAddr] {
+        let (v4, v6) = self.addresses.split_at(self.addresses.partition_point(IpAddr::is_ipv4));
+        if ipv4 { v4 } else { v6 }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.members.len()
     }
@@ -93,8 +101,9 @@ impl<'p> Candidates<'p> {
         self.members().map(Member::instance)
     }
 
-    pub(crate) fn roster(self) -> Roster {
-        Roster { list: self.pool.list.clone(), members: self.subset.members.clone() }
+    pub(crate) fn roster(self) -> Result<Roster, Slow> {
+        let (list, members) = (self.pool.list.clone(), self.subset.members.clone());
+        Ok(Roster { list, members, addresses: self.addresses()?.clone() })
     }
 
     fn members(self) -> impl ExactSizeIterator<Item = Member<'p>> {

@@ -1,6 +1,9 @@
 //! Some of a pool's instances, with what has been derived from just them.
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::{
+    net::IpAddr,
+    sync::{Arc, LazyLock, OnceLock},
+};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
@@ -16,6 +19,8 @@ use crate::{
 
 /// The steps that it takes to render one instance as JSON and hash it.
 const RENDER_STEPS: usize = 50;
+/// The same, to parse its host and sort it among the others.
+const PARSE_STEPS: usize = 10;
 
 pub(super) struct Subset {
     /// Indices into the pool's list, ascending.
@@ -30,6 +35,7 @@ pub(super) struct Subset {
     warm: ArcSwapOption<Warm>,
     revision: OnceLock<Revision>,
     body: OnceLock<Bytes>,
+    addresses: OnceLock<Arc<[IpAddr]>>,
 }
 
 /// The weights of one second under one set of warm-up rules.
@@ -52,6 +58,7 @@ impl Subset {
             warm: ArcSwapOption::empty(),
             revision: OnceLock::new(),
             body: OnceLock::new(),
+            addresses: OnceLock::new(),
         }
     }
 
@@ -75,6 +82,17 @@ impl<'p> Candidates<'p> {
             let body = render().into_boxed_slice();
             self.pool.charge(body.len());
             body.into()
+        })
+    }
+
+    /// The hosts that are IP addresses, each once, with the IPv4 ones first.
+    pub(crate) fn addresses(self) -> Result<&'p Arc<[IpAddr]>, Slow> {
+        self.once(&self.subset.addresses, self.len() * PARSE_STEPS, || {
+            let mut all: Vec<_> = self.instances().filter_map(|it| it.host.parse().ok()).collect();
+            all.sort_unstable();
+            all.dedup();
+            self.pool.charge(size_of_val(&*all));
+            all.into()
         })
     }
 
