@@ -1,6 +1,5 @@
 """A child process with a private folder, a log, and its resource figures."""
 
-import contextlib
 import os
 import shutil
 import signal

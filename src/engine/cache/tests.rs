@@ -106,6 +106,19 @@ async fn an_idle_service_is_polled_rarely_refreshed_on_use_and_evicted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_service_is_polled_from_its_second_lookup_on() {
+    let (server, engine) = started("").await;
+    let polls = || server.discovers(DiscoverType::Instance, &orders());
+    look_up(&engine, "orders").await.unwrap();
+    sleep(SECOND * 5).await;
+    assert_eq!(polls(), 1);
+    serve(&server, "orders", &[7]);
+    assert_eq!(look_up(&engine, "orders").await, Ok((vec![7], Freshness::default())));
+    sleep(SECOND * 5).await;
+    assert!(polls() >= 6, "{}", polls());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_first_lookup_after_an_idle_spell_waits_briefly_and_admits_doubt() {
     let (server, engine) = started("").await;
     look_up(&engine, "orders").await.unwrap();
