@@ -103,9 +103,12 @@ pub(super) fn read<'de, T: serde::Deserialize<'de>>(
     from: impl serde::Deserializer<'de>,
 ) -> Result<T, Error> {
     serde_path_to_error::deserialize(from).map_err(|error| {
+        let cause = (error.inner().to_string().replace("expected i64", "expected a whole number"))
+            .replace("expected a nonzero u32", "expected a whole number from 1")
+            .replace("expected f64", "expected a number");
         Error::invalid(match error.path().to_string().as_str() {
-            "." | "?" => format!("the body: {}", error.inner()),
-            field => format!("`{field}`: {}", error.inner()),
+            "." | "?" => format!("the body: {cause}"),
+            field => format!("`{field}`: {cause}"),
         })
     })
 }

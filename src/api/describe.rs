@@ -90,7 +90,14 @@ pub(super) fn from_object<T: DeserializeOwned>(
     if !ours.is_empty() {
         read::<Description>(ours)?.add_to(request)?;
     }
-    read(rest)
+    read(rest).map_err(|error| match error.detail().contains("unknown field") {
+        true => Error::invalid(format!(
+            "{}; the request is described by {}",
+            error.detail().replace(", there are no fields", ""),
+            Description::FIELDS.join(", ")
+        )),
+        false => error,
+    })
 }
 
 /// The other fields of a body that should have none.

@@ -66,6 +66,7 @@ impl Exec {
         let own = |failure| Failure { exit: Exit::ExecFailed, ..failure };
         let presence = self.connection.client().and_then(|it| Presence::new(it, self.instance));
         let presence = Arc::new(presence.map_err(own)?);
+        presence.refuse_second_start().await.map_err(own)?;
 
         let mut signals = listen(STOPPING).map_err(own)?;
         let mut child = spawn(&self.command)?;

@@ -51,7 +51,9 @@ impl Failure {
             return Self::other(format!("the answer, {status}, is not an agent's"));
         };
         let exit = ErrorCode::deserialize(&problem["code"]).map_or(Exit::Other, Exit::from);
-        Self { exit, message: detail.replace("`explain=true`", "`polaris-agent explain`"), problem }
+        let message = (detail.replace("`explain=true`", "`polaris-agent explain`"))
+            .replace("as `Authorization: Bearer TOKEN`", "with --token-file");
+        Self { exit, message, problem }
     }
 
     /// Whether asking again cannot help.

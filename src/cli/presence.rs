@@ -16,12 +16,12 @@ use tokio::{
 };
 
 use super::{
-    Exit, Outcome,
+    Exit, Failure, Outcome,
     client::Client,
-    output::{Changes, note, text},
+    output::{Changes, items, note, text},
     registration::{Draining, Handle, Instance, REGISTRATIONS, check_drained, describe},
 };
-use crate::probe::Target;
+use crate::{Registration, probe::Target};
 
 const RETRY: Duration = Duration::from_millis(200);
 const SLOW_START: Duration = Duration::from_secs(10);
@@ -47,7 +47,34 @@ struct State {
 impl Presence {
     pub fn new(client: Client, instance: Instance) -> Outcome<Self> {
         let body = instance.body(json!({"type": "connection"}))?;
+        // Now, since the agent would refuse it only once the program runs.
+        let registration: Registration = serde_json::from_str(&body).map_err(Failure::other)?;
+        registration.check_configured()?;
         Ok(Self { client, instance, body, state: Mutex::default() })
+    }
+
+    /// A second start fails to bind, and on leaving would deregister the first.
+    pub async fn refuse_second_start(&self) -> Outcome {
+        let (Instance { port, host, owner, .. }, key) = (&self.instance, self.instance.key()?);
+        let Ok(Ok(listed)) = timeout(RETRY * 5, self.client.get(REGISTRATIONS)).await else {
+            return Ok(());
+        };
+        let is_twin = |it: &&Value| {
+            it["namespace"] == key.namespace
+                && it["service"] == key.name
+                && it["port"] == *port
+                && host.as_ref().is_none_or(|host| it["host"] == **host)
+                && it["state"] == "registered"
+        };
+        match items(&listed["registrations"]).iter().find(is_twin) {
+            Some(twin) if owner.is_none() && self.is_listening().await => {
+                Err(Failure::other(format!(
+                    "{} is registered and answers already; to share its port, give --owner",
+                    describe(twin)
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Ends only if the first registration is refused.
@@ -74,11 +101,16 @@ impl Presence {
         }
     }
 
+    async fn is_listening(&self) -> bool {
+        let Instance { port, ref host, .. } = self.instance;
+        let hosts = ["127.0.0.1", "::1"].into_iter().chain(host.as_deref());
+        let connect = |host| Box::pin(Target { host, port, timeout: RESTART }.connect());
+        select_ok(hosts.map(connect)).await.is_ok()
+    }
+
     async fn port_answers(&self) {
         let (port, started, mut notes) = (self.instance.port, Instant::now(), Changes::default());
-        let hosts = ["127.0.0.1", "::1"].into_iter().chain(self.instance.host.as_deref());
-        let connect = |host| Box::pin(Target { host, port, timeout: RESTART }.connect());
-        while select_ok(hosts.clone().map(connect)).await.is_err() {
+        while !self.is_listening().await {
             if started.elapsed() > SLOW_START {
                 notes.note(format!(
                     "port {port} does not answer yet; if the program listens on one address that is \

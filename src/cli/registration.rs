@@ -56,8 +56,12 @@ pub(super) struct Instance {
 }
 
 impl Instance {
+    pub fn key(&self) -> Outcome<crate::ServiceKey> {
+        self.namespace.key(&self.service)
+    }
+
     pub fn body(&self, liveness: Value) -> Outcome<String> {
-        let key = self.namespace.key(&self.service)?;
+        let key = self.key()?;
         let mut body = json!({
             "namespace": key.namespace,
             "service": key.name,

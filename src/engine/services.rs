@@ -93,7 +93,7 @@ impl Engine {
         };
         let listing = match cache.listing(&entry) {
             Ok(listing) => listing,
-            // Listings are not kept on disk, but the service may be.
+            // The service may be on disk though the listing is not.
             Err(outage) => {
                 let fits = |it: &Arc<Service>| {
                     is_like(&it.key.namespace, &it.key.name) && it.instances().is_some()
@@ -132,6 +132,13 @@ impl Engine {
         preloads.kept.lock().insert(service.clone(), entry.hold());
         preloads.awaited.lock().push(entry);
         Ok(())
+    }
+
+    /// The preloaded services that the registry does not know.
+    pub(crate) fn unknown_preloads(&self) -> Vec<ServiceKey> {
+        let kept = self.context().preloads.kept.lock();
+        let is_unknown = |it: &Hold| it.is_loaded(Needs::INSTANCES) && it.instances().is_none();
+        kept.iter().filter(|(_, hold)| is_unknown(hold)).map(|(key, _)| key.clone()).collect()
     }
 
     /// The services to preload at start that cannot be answered yet.

@@ -36,6 +36,12 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+pub(crate) fn optional_text<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<String>, D::Error> {
+    Ok(Option::<Text>::deserialize(from)?.map(|text| text.0))
+}
+
 /// A map of [`Text`], for which `[]` (PHP's empty map) and `null` (Go's) pass.
 pub(crate) fn text_pairs<'de, D: Deserializer<'de>>(
     deserializer: D,

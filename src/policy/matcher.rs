@@ -8,8 +8,10 @@ use serde::Deserialize;
 
 /// Bounds the memory of one compiled pattern.
 const PATTERN_BYTES: usize = 1 << 20;
-/// Bounds the time of a pattern with look-around or back-references. Past it there is no match.
+/// These two bound the time of a pattern with look-around or back-references. One step may scan the
+/// whole value, so steps alone do not.
 const BACKTRACK_STEPS: usize = 100_000;
+const LONGEST_BACKTRACKED: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -63,7 +65,8 @@ pub(crate) enum Matcher {
     In(Box<[Box<str>]>),
     NotIn(Box<[Box<str>]>),
     Range(i64, i64),
-    Regex(Box<fancy_regex::Regex>),
+    Regex(Box<regex::Regex>),
+    Backtracking(Box<fancy_regex::Regex>),
 }
 
 impl Matcher {
@@ -79,37 +82,55 @@ impl Matcher {
                 .split_once('~')
                 .and_then(|(low, high)| Some(Self::Range(low.parse().ok()?, high.parse().ok()?)))
                 .ok_or_else(|| format!("range {text:?} is not two whole numbers as LOW~HIGH"))?,
-            MatchType::Regex => fancy_regex::RegexBuilder::new(text)
-                .backtrack_limit(BACKTRACK_STEPS)
-                .delegate_size_limit(PATTERN_BYTES)
-                .build()
-                .map(|pattern| Self::Regex(Box::new(pattern)))
-                .map_err(|error| format!("bad pattern {text:?}: {error}"))?,
+            MatchType::Regex => Self::pattern(text)?,
         })
     }
 
-    /// A pattern is an unanchored search.
-    pub(crate) fn matches(&self, value: &str) -> bool {
-        match self {
+    fn pattern(text: &str) -> Result<Self, String> {
+        if let Ok(linear) = regex::RegexBuilder::new(text).size_limit(PATTERN_BYTES).build() {
+            return Ok(Self::Regex(Box::new(linear)));
+        }
+        fancy_regex::RegexBuilder::new(text)
+            .backtrack_limit(BACKTRACK_STEPS)
+            .delegate_size_limit(PATTERN_BYTES)
+            .build()
+            .map(|pattern| Self::Backtracking(Box::new(pattern)))
+            .map_err(|error| format!("bad pattern {text:?}: {error}"))
+    }
+
+    /// A pattern is an unanchored search. `None` if it would take too long.
+    pub(crate) fn decide(&self, value: &str) -> Option<bool> {
+        Some(match self {
             Self::Any => true,
             Self::Exact(text) => **text == *value,
             Self::NotEquals(text) => **text != *value,
             Self::In(list) => list.iter().any(|item| **item == *value),
             Self::NotIn(list) => list.iter().all(|item| **item != *value),
             Self::Range(low, high) => value.parse().is_ok_and(|n: i64| (*low..=*high).contains(&n)),
-            Self::Regex(pattern) => pattern.is_match(value).unwrap_or(false),
-        }
+            Self::Regex(pattern) => pattern.is_match(value),
+            Self::Backtracking(pattern) => search(pattern, value)?.is_some(),
+        })
     }
 
-    /// As [`Self::matches`], but a pattern's first match must not be empty.
-    pub(crate) fn matches_something(&self, value: &str) -> bool {
-        match self {
-            Self::Regex(pattern) => {
-                matches!(pattern.find(value), Ok(Some(found)) if !found.as_str().is_empty())
-            }
-            other => other.matches(value),
-        }
+    pub(crate) fn matches(&self, value: &str) -> bool {
+        self.decide(value) == Some(true)
     }
+
+    /// As [`Self::decide`], but a pattern's first match must not be empty.
+    pub(crate) fn finds_something(&self, value: &str) -> Option<bool> {
+        let found = match self {
+            Self::Regex(pattern) => pattern.find(value).map(|found| found.as_str()),
+            Self::Backtracking(pattern) => search(pattern, value)?,
+            other => return other.decide(value),
+        };
+        Some(found.is_some_and(|found| !found.is_empty()))
+    }
+}
+
+/// `None` if the pattern gives up.
+fn search<'v>(pattern: &fancy_regex::Regex, value: &'v str) -> Option<Option<&'v str>> {
+    let found = (value.len() <= LONGEST_BACKTRACKED).then(|| pattern.find(value))?;
+    Some(found.ok()?.map(|found| found.as_str()))
 }
 
 /// Completes "the value must …" in an explanation.
@@ -123,6 +144,11 @@ impl fmt::Display for Matcher {
             Self::NotIn(list) => write!(f, "be none of {list:?}"),
             Self::Range(low, high) => write!(f, "be a whole number from {low} to {high}"),
             Self::Regex(pattern) => write!(f, "match the pattern {:?}", pattern.as_str()),
+            Self::Backtracking(pattern) => write!(
+                f,
+                "match the pattern {:?} within {LONGEST_BACKTRACKED} bytes",
+                pattern.as_str()
+            ),
         }
     }
 }

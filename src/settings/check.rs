@@ -32,8 +32,13 @@ impl Settings {
                 })?,
             );
         }
+        let mut named = foldhash::HashSet::default();
         for registration in &self.registrations {
-            registration.check_configured().map_err(under("registrations"))?;
+            let name = registration.check_configured().map_err(under("registrations"))?;
+            if let Some((service, _, port)) = named.replace(name) {
+                let detail = format!("`registrations`: {service} on port {port} is given twice");
+                return Err(Error::invalid(detail));
+            }
         }
         self.preloads()?;
         self.dns().check()?;
@@ -118,6 +123,11 @@ impl Settings {
         ];
         if let Some((key, _)) = durations.iter().find(|(_, it)| *it < Duration::from_millis(10)) {
             return Err(Error::invalid(format!("`{key}` must be at least 10ms")));
+        }
+        if cache.timeout > Duration::from_secs(300) {
+            return Err(Error::invalid(
+                "`cache.timeout` must be at most 5m; a bare number is seconds",
+            ));
         }
         let counts = [
             ("data_dir", self.data_dir.as_ref().map_or(1, |path| path.as_os_str().len())),

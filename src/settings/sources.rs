@@ -10,7 +10,6 @@ use figment::{
     providers::{Format, Serialized, Toml},
     value::{Dict, Map},
 };
-use serde_json::{Value, json};
 
 use super::{Flags, Settings, sdk};
 use crate::model::Error;
@@ -39,6 +38,9 @@ impl Sources {
         let named = self.variables.get("POLARIS_AGENT_CONFIG").map(PathBuf::from);
         let mut ours = Figment::new();
         if let Some(path) = self.flags.config.clone().or(named) {
+            if path.as_os_str().is_empty() {
+                return Err(Error::invalid("POLARIS_AGENT_CONFIG is set, but names no file"));
+            }
             ours = ours.merge(Layer(path.display().to_string(), Toml::string(&read(&path)?)));
         }
         for (name, value) in &self.variables {
@@ -56,16 +58,24 @@ impl Sources {
         ours = ours.merge(Layer("the flags".into(), Serialized::defaults(flags)));
 
         let sdk_config = ours.extract_inner::<PathBuf>("sdk_config").ok();
-        let (imported, ignored_sdk_keys) = match &sdk_config {
+        let imported = match &sdk_config {
             Some(path) => sdk::import(&read(path)?, &self.variables)
                 .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?,
-            None => (json!({}), Vec::new()),
+            None => sdk::Imported::default(),
         };
         let source = sdk_config.unwrap_or_default().display().to_string();
-        let all = Figment::from(Layer(source, Serialized::<Value>::defaults(imported))).merge(ours);
+        let all = Figment::from(Layer(source.clone(), Serialized::defaults(imported.settings)))
+            .merge(ours);
         // Lossy, because variables and flags give numbers and booleans as text.
-        let settings: Settings = all.extract_lossy().map_err(describe)?;
-        Ok(Settings { ignored_sdk_keys, ..settings })
+        let settings: Settings = all.extract_lossy().map_err(|mut error| {
+            let is_theirs = error.metadata.as_ref().is_some_and(|layer| layer.name == source);
+            if let Some(theirs) = imported.origins.get(&error.path.join(".")).filter(|_| is_theirs)
+            {
+                error.path = vec![theirs.clone()];
+            }
+            describe(error)
+        })?;
+        Ok(Settings { ignored_sdk_keys: imported.ignored, ..settings })
     }
 
     /// Where a user's agent keeps its state, unless told.

@@ -164,3 +164,20 @@ fn the_shipped_file_shows_every_key_with_its_default() {
         );
     }
 }
+
+#[test]
+fn a_slip_that_would_pass_unseen_is_named() {
+    let twice = "[[registrations]]\nservice = 'a'\nport = 1\n".repeat(2);
+    for (yaml, toml, words) in [
+        ("global:\n serverConnector:\n  addresses: ${UNSET}", "", "serverConnector.addresses` in"),
+        ("global:\n serverConnector:\n  addresses:\n  - ${UNSET}", "", "it is empty"),
+        ("global: {api: {timeout: soon}}", "", "`global.api.timeout` in"),
+        ("", "cache.timeout = 5000", "a bare number is seconds"),
+        ("", &twice, "default/a on port 1 is given twice"),
+    ] {
+        let (yaml, toml) = (file(yaml), file(toml));
+        let (sdk_config, config) = (Some(yaml.path().into()), Some(toml.path().into()));
+        let error = load(Flags { sdk_config, config, ..Flags::default() }, &[]).err().unwrap();
+        assert!(error.contains(words), "{error}");
+    }
+}

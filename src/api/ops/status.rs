@@ -117,6 +117,10 @@ impl Status {
             disk_troubles: disk.len(),
         };
         status.troubles.extend(disk.into_iter().chain(status.troubles_of_parts()));
+        let unknown = call.engine().unknown_preloads().into_iter();
+        status
+            .troubles
+            .extend(unknown.map(|key| format!("the preloaded service {key} does not exist")));
         status
     }
 

@@ -13,7 +13,7 @@ use crate::{
     Engine,
     engine::cache::{Needs, Service},
     model::{Error, ErrorCode, Freshness, Request, Revision, RuleKind, ServiceKey},
-    policy::breaker::{BreakerState, Fallback, Outcome},
+    policy::breaker::{BreakerState, Fallback, Outcome, Resource, Subject},
 };
 
 const RULES: Needs = Needs::rules(&[RuleKind::CircuitBreaker]);
@@ -66,15 +66,23 @@ impl Engine {
     ) -> Result<(), Error> {
         let cache = &self.context().cache;
         let service = cache.service(&service.namespace, &service.name)?;
-        results.iter().try_for_each(check_lengths)?;
+        results.iter().try_for_each(check_names)?;
         if self.0.breakers.0.options.enabled {
             let names_instance = |it: &CallResult| it.instance_id.is_some() || it.address.is_some();
             let needs =
                 if results.iter().any(names_instance) { RULES | Needs::INSTANCES } else { RULES };
             cache.load(&service, needs, results.first().and_then(|it| it.request.timeout)).await;
-            results.iter().try_for_each(|result| self.0.breakers.count(&service, result))?;
+            let short = results.iter().filter(|it| !self.0.breakers.count(&service, it)).count();
             if service.breaker_rules.load().as_ref().is_some_and(|rules| rules.want_probes()) {
                 cache.want(&service, Needs::rules(&[RuleKind::FaultDetector]));
+            }
+            if short > 0 {
+                let limit = self.0.breakers.0.options.max_breakers;
+                let detail = format!(
+                    "{short} of the results need a new breaker, and the limit `breaker.max_breakers` \
+                     is {limit}; all were counted by the breakers that exist, so send none again"
+                );
+                return Err(Error::new(ErrorCode::Overloaded, detail));
             }
         }
         Ok(())
@@ -111,7 +119,8 @@ impl Engine {
 }
 
 impl Breakers {
-    fn count(&self, service: &Arc<Service>, result: &CallResult) -> Result<(), Error> {
+    /// Says whether there was room for every breaker that the result names.
+    fn count(&self, service: &Arc<Service>, result: &CallResult) -> bool {
         let list = service.instances();
         let by_id =
             list.as_ref().zip(result.instance_id.as_ref()).and_then(|(list, id)| list.by_id(id));
@@ -124,8 +133,12 @@ impl Breakers {
             protocol: request.protocol.as_deref(),
             verb: request.path.as_ref().and(request.method.as_deref()),
         };
-        let limit = self.0.options.max_breakers;
-        let has_room = self.0.count.load(Relaxed) < limit;
+        let (limit, count) = (self.0.options.max_breakers, self.0.count.load(Relaxed));
+        // Paths with ids in them make methods without end, which must leave room for instances.
+        let has_room = |resource: &Resource| match resource.subject {
+            Subject::Method(_) => count < limit - limit / 10,
+            _ => count < limit,
+        };
         // Only what the registry lists is ever probed, whatever address a caller names.
         let is_listed = |address: &str| {
             by_id.is_some()
@@ -135,7 +148,10 @@ impl Breakers {
             let (now, was_empty) = (now(), board.len() == 0);
             let probed = law.rules.is_some_and(|rules| rules.want_probes());
             let listed = address.filter(|address| probed && is_listed(address));
-            let report = |resource| board.report(law, resource, &outcome, listed, has_room, now);
+            let report = |resource| {
+                let has_room = has_room(&resource);
+                board.report(law, resource, &outcome, listed, has_room, now)
+            };
             let changes: Vec<_> = resources(request, address).into_iter().map(report).collect();
             if changes.contains(&Some(true)) {
                 show(service, board, now);
@@ -144,18 +160,19 @@ impl Breakers {
             if was_empty && board.len() > 0 {
                 self.0.tasks.spawn(supervise(self.clone(), service.clone()));
             }
-            match changes.contains(&None) {
-                true => Err(Error::new(
-                    ErrorCode::Overloaded,
-                    format!("too many breakers: the limit `breaker.max_breakers` is {limit}"),
-                )),
-                false => Ok(()),
-            }
+            !changes.contains(&None)
         })
     }
 }
 
-fn check_lengths(CallResult { request, address, .. }: &CallResult) -> Result<(), Error> {
+fn check_names(CallResult { request, address, .. }: &CallResult) -> Result<(), Error> {
+    let is_address = |text: &str| {
+        let parts = text.rsplit_once(':');
+        parts.is_some_and(|(host, port)| !host.contains("://") && port.parse::<u16>().is_ok())
+    };
+    if !address.as_deref().is_none_or(is_address) {
+        return Err(Error::invalid("`address` must be HOST:PORT, as the instance has it"));
+    }
     let names = [
         ("caller_namespace", request.caller_namespace.as_deref()),
         ("caller_service", request.caller_service.as_deref()),

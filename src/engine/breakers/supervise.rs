@@ -47,7 +47,7 @@ pub(super) async fn supervise(breakers: Breakers, service: Arc<Service>) {
                     probes.push(probe(
                         &breakers,
                         &service,
-                        due.resource,
+                        due.resources,
                         due.detector,
                         Arc::clone(instance),
                     ));
@@ -75,7 +75,7 @@ pub(super) async fn supervise(breakers: Breakers, service: Arc<Service>) {
 async fn probe(
     breakers: &Breakers,
     service: &Service,
-    resource: Resource,
+    resources: Vec<Arc<Resource>>,
     detector: Arc<Detector>,
     instance: Arc<Instance>,
 ) {
@@ -87,8 +87,10 @@ async fn probe(
     let code = code.to_string();
     let outcome =
         Outcome { success, code: Some(&code), delay: now() - started, ..Outcome::default() };
-    if service.breakers.board.lock().report_probe(&resource, &outcome, now()) {
-        service.breakers.changed.notify_one();
+    for resource in resources {
+        if service.breakers.board.lock().report_probe(&resource, &outcome, now()) {
+            service.breakers.changed.notify_one();
+        }
     }
 }
 

@@ -306,3 +306,46 @@ async fn results_for_mistyped_services_do_not_hold_their_places_in_the_cache() {
     }
     assert!(engine.context().cache.services().len() <= 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_methods_leaves_room_for_instances_and_stops_no_batch() {
+    let rules = json!([rule("METHOD", 5), rule("INSTANCE", 5)]);
+    let scene = Scene::new(&[1, 2], rules, "breaker.max_breakers = 20").await;
+    let paths = (0..30).map(|id| json!({"code": 200, "path": format!("/orders/{id}")}));
+    let failure = json!({"code": 500, "address": "127.0.0.1:1"});
+    let batch: Vec<_> = paths.chain([failure.clone(), failure]).map(|it| result(&it)).collect();
+    let refusal = scene.engine.report(&scene.orders, &batch).await.unwrap_err();
+    assert!(refusal.detail().starts_with("12 of the results"), "{refusal}");
+    assert_eq!(usable(&scene.engine, &scene.orders, &Request::default()).await, ["i2"]);
+
+    let url = [result(&json!({"code": 500, "address": "http://127.0.0.1:1"}))];
+    let refusal = scene.engine.report(&scene.orders, &url).await.unwrap_err();
+    assert_eq!(refusal.code(), ErrorCode::InvalidRequest);
+}
+
+#[test]
+fn breakers_with_one_target_share_its_probe() {
+    use crate::policy::{Compile, breaker::*};
+    let mut probed = rule("METHOD", 5);
+    probed["faultDetectConfig"] = json!({"enable": true});
+    let mut skipped = Vec::new();
+    let rules = json!({"rules": [probed, {"name": "idle", "enable": true, "level": "SERVICE"}]});
+    let rules = BreakerRules::compile(&rules, &mut skipped);
+    assert!(skipped[0].reason.contains("no trigger"));
+    let detectors = json!({"rules": [{"protocol": "TCP", "interval": 2}]});
+    let detectors = Detectors::compile(&detectors, &mut skipped);
+
+    let (callee, mut board, now) =
+        (ServiceKey::new("shop", "orders"), Board::default(), super::now());
+    let law = Law { callee: &callee, rules: Some(&rules), default_rule: None };
+    for id in 0..40 {
+        let resource =
+            Resource { caller: callee.clone(), subject: Subject::Method(id.to_string()) };
+        board.report(law, resource, &Outcome::default(), Some("127.0.0.1:1"), true, now);
+    }
+    let mut shares = |seconds| -> Vec<usize> {
+        let (due, _) = board.due_probes(&callee, &detectors, now + SECOND * seconds);
+        due.iter().map(|probe| probe.resources.len()).collect()
+    };
+    assert_eq!([0, 1, 2, 3, 4].map(&mut shares), [vec![], vec![], vec![40], vec![], vec![40]]);
+}

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -37,6 +37,10 @@ struct Saved {
     key: ServiceKey,
     confirmed: SystemTime,
     instances: Option<(ServiceInfo, Vec<SavedInstance>)>,
+    /// The registry said that it has no such service.
+    unknown: bool,
+    /// Only a namespace's entry has this.
+    listing: Option<Vec<ServiceInfo>>,
     /// A kind with no rules is `null`; one that was never loaded is absent.
     rules: BTreeMap<RuleKind, Value>,
 }
@@ -90,12 +94,15 @@ impl Disk {
         let unsaved = table.select(|service| {
             let mut subscription = service.subscription.lock();
             contact = contact.max(subscription.on_disk.then_some(subscription.confirmed));
-            std::mem::take(&mut subscription.unsaved) && !service.key.name.is_empty()
+            std::mem::take(&mut subscription.unsaved)
         });
         for service in unsaved {
             // "No rules" is worth keeping, unless the registry knows no such service either.
-            let unknown = service.is_vacant() && service.is_loaded(Needs::INSTANCES);
-            let (key, keep) = (file_key(&service.key), !unknown);
+            // Even that is, for a name that is preloaded, and so awaited at each start.
+            let is_answered = [Needs::INSTANCES, Needs::SERVICES].map(|it| service.is_loaded(it));
+            let unknown = service.is_vacant() && is_answered.contains(&true);
+            let keep = !unknown || service.holds.load(Relaxed) > 0;
+            let key = file_key(&service.key);
             let saved = match keep {
                 true => self.folder.write(&key, &Record::Service(Box::new(Saved::of(&service)))),
                 false => self.folder.remove(&key),
@@ -137,12 +144,18 @@ impl Saved {
             confirmed: wall_time(confirmed),
             instances: (service.instances().as_ref())
                 .map(|list| (list.service.clone(), list.instances.iter().map(save).collect())),
+            unknown: loaded.covers(Needs::INSTANCES) && service.instances().is_none(),
+            listing: service.listing.load().as_deref().cloned(),
             rules: kinds.map(|kind| (kind, document(kind))).collect(),
         }
     }
 
     fn restore(self, service: &Service, contact: Option<SystemTime>, options: &Options) {
-        let mut loaded = Needs::NONE;
+        let mut loaded = if self.unknown { Needs::INSTANCES } else { Needs::NONE };
+        if let Some(listing) = self.listing {
+            service.listing.store(Some(Arc::new(listing)));
+            loaded |= Needs::SERVICES;
+        }
         if let Some((info, saved)) = self.instances {
             let instances = saved.into_iter().map(|SavedInstance { instance, created, ttl }| {
                 Instance { created, ttl, ..Arc::unwrap_or_clone(instance) }

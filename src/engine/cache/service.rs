@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use arc_swap::{ArcSwapOption, Guard};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
@@ -59,6 +60,14 @@ pub(crate) struct Service {
 
 /// Keeps a service cached and polled as if in use.
 pub(crate) struct Hold(Arc<Service>);
+
+impl std::ops::Deref for Hold {
+    type Target = Service;
+
+    fn deref(&self) -> &Service {
+        &self.0
+    }
+}
 
 impl Drop for Hold {
     fn drop(&mut self) {
@@ -202,7 +211,13 @@ impl Service {
             _ if holds => Some(String::new()),
             _ => Some(revision),
         };
-        let swapped = !holds && self.swap_in(reply);
+        let swapped = match reply {
+            Reply::Services(mut listing) if holds => {
+                listing.extend(self.missing_from(&listing));
+                self.swap_in(Reply::Services(listing))
+            }
+            reply => !holds && self.swap_in(reply),
+        };
         let was_held = Needs(self.held.swap(held.0, Ordering::AcqRel));
         if holds && was_held.is_empty() {
             tracing::warn!(service = %self.key, "empty after an outage: keeping the last answer");
@@ -216,7 +231,7 @@ impl Service {
         self.retrust(&subscription);
     }
 
-    /// Whether `reply` takes away all that is held on its topic.
+    /// Whether `reply` takes away all that is held on its topic, or any service of a listing.
     fn is_emptied_by(&self, reply: &Reply) -> bool {
         let has_instances = self.instances().as_ref().is_some_and(|it| !it.instances.is_empty());
         match reply {
@@ -228,8 +243,18 @@ impl Service {
                 let listed = has_instances && !self.held().covers(Needs::INSTANCES);
                 !listed && document.is_null() && self.slot(*kind).served().is_some()
             }
+            // A registry that is being filled again lists some services before others.
+            Reply::Services(listing) => !self.missing_from(listing).is_empty(),
             _ => false,
         }
+    }
+
+    /// The services that it lists and `listing` does not.
+    fn missing_from(&self, listing: &[ServiceInfo]) -> Vec<ServiceInfo> {
+        let names: HashSet<_> = listing.iter().map(|it| (&it.namespace, &it.name)).collect();
+        let held = self.listing.load();
+        let held = held.iter().flat_map(|held| held.iter());
+        held.filter(|it| !names.contains(&(&it.namespace, &it.name))).cloned().collect()
     }
 
     /// Whether that changed anything.

@@ -354,3 +354,53 @@ async fn a_flood_of_unknown_names_keeps_out_no_listed_service() {
     assert_eq!(look_up(&engine, "orders").await.unwrap().0, [1, 2]);
     assert!(cache.service("shop", "no-more").is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_keeps_its_services_while_a_wiped_registry_is_filled_again() {
+    let (server, engine) = started("").await;
+    let list = |names: &[&str]| {
+        let services: Vec<_> =
+            names.iter().map(|it| json!({"namespace": "shop", "name": it})).collect();
+        server.answer(json!({"type": "SERVICES", "service": {"namespace": "shop", "name": ""}, "services": services}));
+    };
+    let filter = crate::ServiceFilter { namespace: Some("shop".into()), ..Default::default() };
+    let shows = async |seconds: u32, names: &[&str], degraded| {
+        let fits = async || {
+            let listed = engine.services(&filter).await.unwrap();
+            listed.services.iter().map(|it| &it.name).eq(names)
+                && listed.freshness.degraded == degraded
+        };
+        within(SECOND * seconds, "the listing", async || fits().await.then_some(())).await;
+    };
+    list(&["a", "b"]);
+    shows(2, &["a", "b"], None).await;
+    server.down();
+    sleep(SECOND * 5).await;
+    list(&["b", "c"]);
+    server.up();
+    shows(10, &["a", "b", "c"], Some(Degraded::HeldAfterEmpty)).await;
+    shows(65, &["b", "c"], None).await;
+}
+
+#[tokio::test]
+async fn a_listing_and_an_unknown_preload_outlast_a_restart_in_an_outage() {
+    let dir = tempfile::tempdir().unwrap();
+    let toml = format!("data_dir = {:?}\ncache.timeout = '60s'", dir.path());
+    let (server, engine) = started(&toml).await;
+    let listed = json!([{"namespace": "shop", "name": "orders"}]);
+    server.answer(
+        json!({"type": "SERVICES", "service": {"namespace": "", "name": ""}, "services": listed}),
+    );
+    let typo = ServiceKey::new("shop", "typo");
+    engine.preload_at_start(&typo).unwrap();
+    eventually("ready", async || engine.awaited_preloads().is_empty()).await;
+    assert_eq!(engine.services(&Default::default()).await.unwrap().services.len(), 1);
+    engine.shutdown().await;
+
+    server.down();
+    let engine = engine_on(server.transport(), &toml).await;
+    engine.preload_at_start(&typo).unwrap();
+    assert_eq!((engine.awaited_preloads(), engine.unknown_preloads()), (vec![], vec![typo]));
+    let listed = engine.services(&Default::default()).await.unwrap();
+    assert_eq!((listed.services.len(), listed.freshness.stale), (1, true));
+}

@@ -27,7 +27,7 @@ pub enum LivenessKind {
 
 /// How the agent knows that an app lives. All but the type are for `tcp` and `http` only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with a `type`")]
 pub struct Liveness {
     #[serde(rename = "type")]
     pub(super) kind: LivenessKind,

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Liveness;
-use crate::model::{Location, Metadata, Secret, lenient::optional_duration};
+use crate::model::{
+    Location, Metadata, Secret,
+    lenient::{optional_duration, optional_text},
+};
 
 /// An instance to register. Only the service and the port are needed.
 ///
@@ -58,7 +61,7 @@ pub struct Registration {
     #[schema(value_type = Option<String>, example = "1m")]
     pub(super) deregister_after: Option<Duration>,
     /// Names one of several processes that share the port.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "optional_text", skip_serializing_if = "Option::is_none")]
     pub(super) owner: Option<String>,
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     pub(super) metadata: Metadata,

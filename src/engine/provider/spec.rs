@@ -52,9 +52,10 @@ fn expose<S: serde::Serializer>(token: &Option<Secret>, to: S) -> Result<S::Ok, 
 }
 
 impl Registration {
-    /// As a registration from the settings.
-    pub(crate) fn check_configured(&self) -> Result<(), Error> {
-        self.check(true, Ipv4Addr::LOCALHOST.into(), &Location::default()).map(drop)
+    /// Checks it as a registration from the settings, and gives what names it.
+    pub(crate) fn check_configured(&self) -> Result<(ServiceKey, Option<&str>, u16), Error> {
+        let spec = self.check(true, Ipv4Addr::LOCALHOST.into(), &Location::default())?;
+        Ok((spec.service, given(&self.host), spec.port))
     }
 
     pub(super) fn names_its_host(&self) -> bool {

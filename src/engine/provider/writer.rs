@@ -37,10 +37,10 @@ impl Core {
     }
 
     pub(super) fn life_changed(self: &Arc<Self>, entry: &Arc<Entry>, state: &mut State) {
-        log(
-            &state.wish.spec,
-            if state.life.is_alive() { "the app is up" } else { "the app has died" },
-        );
+        if !state.is_removed() {
+            let event = if state.life.is_alive() { "the app is up" } else { "the app has died" };
+            log(&state.wish.spec, event);
+        }
         state.start_over();
         self.advance(entry, state);
     }

@@ -28,6 +28,7 @@ pub(crate) fn forwarded<'a>(
     let target = header(&["x-original-uri", "x-forwarded-uri"])?;
     let parts = target.as_deref().map(split);
     let mut request = Request {
+        protocol: Some("HTTP".into()),
         method: header(&["x-original-method", "x-forwarded-method"])?,
         caller_ip: header(&["x-real-ip"])?,
         path: parts.map(|(path, _)| normalize(path).into()),
@@ -122,6 +123,7 @@ mod tests {
         ]);
         let mut expected =
             Request { path: Some("/".into()), method: Some("PUT".into()), ..Request::default() };
+        expected.protocol = Some("HTTP".into());
         expected.headers.insert("X-USER", "ada");
         expected.query.insert("id", "a b");
         assert_eq!(forwarded(&headers, sources.iter()), Ok(expected));

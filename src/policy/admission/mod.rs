@@ -3,6 +3,7 @@
 //! - The entries of the enabled rules are walked as served; `priority` is ignored.
 //! - The first whose `api` and `arguments` all match decides. A missing value is `""`.
 //! - If none does, the call is refused when an allow entry exists, for whatever path.
+//! - A pattern that gives up counts against the caller.
 //! - A bad entry is skipped alone. A bad allow entry admits nobody and still closes the service,
 //!   so that a slip in a pattern does not open it to all.
 
@@ -18,7 +19,7 @@ use serde_json::Value;
 pub(crate) use self::forwarded::forwarded;
 use super::{
     Compile, compile_each,
-    matcher::{MatchString, Matcher},
+    matcher::{MatchString, MatchType, Matcher},
     quota::Source,
 };
 use crate::model::{Request, RuleKind, Skipped};
@@ -49,11 +50,13 @@ impl Lists {
         request: &Request,
         callee: impl Fn(&str) -> Option<String>,
     ) -> (bool, Option<&Arc<str>>) {
-        let holds = |(subject, matcher): &(Subject, Matcher)| match subject {
-            Subject::Request(source) => matcher.matches(source.read(request).unwrap_or_default()),
-            Subject::CalleeMetadata(key) => matcher.matches(&callee(key).unwrap_or_default()),
+        let decide = |(subject, matcher): &(Subject, Matcher)| match subject {
+            Subject::Request(source) => matcher.decide(source.read(request).unwrap_or_default()),
+            Subject::CalleeMetadata(key) => matcher.decide(&callee(key).unwrap_or_default()),
         };
-        match self.entries.iter().find(|entry| entry.conditions.iter().all(holds)) {
+        let applies =
+            |entry: &&Entry| entry.conditions.iter().all(|it| decide(it).unwrap_or(!entry.allows));
+        match self.entries.iter().find(applies) {
             Some(entry) => (entry.allows, Some(&entry.rule)),
             None => (self.closed_by.is_none(), self.closed_by.as_ref()),
         }
@@ -161,8 +164,15 @@ fn conditions(entry: &Value) -> Result<Vec<(Subject, Matcher)>, String> {
     let StatedEntry { api, arguments, .. } =
         serde_path_to_error::deserialize(entry).map_err(|error| error.to_string())?;
     let exact = |value| MatchString { value, ..MatchString::default() };
+    let protocol = match exact(api.protocol) {
+        any if any.is_wildcard() => any,
+        MatchString { value, .. } => {
+            let spellings = [value.to_lowercase(), value.to_uppercase(), value].join(",");
+            MatchString { kind: MatchType::In, ..exact(spellings) }
+        }
+    };
     let of_api = [
-        (Subject::Request(Source::Protocol), exact(api.protocol)),
+        (Subject::Request(Source::Protocol), protocol),
         (Subject::Request(Source::Method), exact(api.method)),
         (Subject::Request(Source::Path), api.path),
     ];

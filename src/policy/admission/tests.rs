@@ -40,7 +40,21 @@ fn an_entry_may_name_the_protocol_any_namespace_and_the_callee() {
         allowed
     };
     assert_eq!(
-        [admit("grpc", "beta"), admit("http", "beta"), admit("grpc", "")],
+        [admit("GRPC", "beta"), admit("http", "beta"), admit("grpc", "")],
         [true, false, false]
     );
+}
+
+#[test]
+fn a_pattern_that_gives_up_counts_against_the_caller() {
+    let long = "a".repeat(100_000);
+    for (policy, pattern, short_passes, long_passes) in [
+        ("BLOCK_LIST", "(?<!good)bot", true, false),
+        ("ALLOW_LIST", "^(?!.*bot)", true, false),
+        ("BLOCK_LIST", "bot", true, true),
+    ] {
+        let path = json!({"type": "REGEX", "value": pattern});
+        let (lists, _) = compile(json!([{"blockAllowPolicy": policy, "api": {"path": path}}]));
+        assert_eq!((admits(&lists, "a"), admits(&lists, &long)), (short_passes, long_passes));
+    }
 }

@@ -50,8 +50,9 @@ impl<'a> Law<'a> {
     }
 }
 
+/// One probe, whose result counts for every breaker that has its address as a target.
 pub(crate) struct DueProbe {
-    pub resource: Resource,
+    pub resources: Vec<Arc<Resource>>,
     pub detector: Arc<Detector>,
     pub address: String,
 }
@@ -61,13 +62,13 @@ struct Entry {
     reported: Instant,
     /// The instances named in results, if the rule wants them probed.
     targets: HashSet<String>,
-    /// When each protocol's probes last went out.
-    probed: [Instant; 3],
 }
 
 #[derive(Default)]
 pub(crate) struct Board {
     entries: HashMap<Resource, Entry>,
+    /// When the probes of each detector in use go out next.
+    rounds: Vec<(Arc<Detector>, Instant)>,
 }
 
 impl Board {
@@ -96,7 +97,6 @@ impl Board {
             circuit: Circuit::new(rule.clone()),
             reported: now,
             targets: HashSet::default(),
-            probed: [now; 3],
         });
         let before = entry.circuit.state(now);
         if entry.circuit.rule.revision != rule.revision {
@@ -185,25 +185,33 @@ impl Board {
         detectors: &Detectors,
         now: Instant,
     ) -> (Vec<DueProbe>, Option<Instant>) {
-        let (mut due, mut next) = (Vec::new(), None::<Instant>);
-        for (resource, entry) in
-            self.entries.iter_mut().filter(|(_, entry)| !entry.targets.is_empty())
+        let earlier = std::mem::take(&mut self.rounds);
+        let mut due = HashMap::<_, DueProbe>::default();
+        for (resource, entry) in self.entries.iter().filter(|(_, entry)| !entry.targets.is_empty())
         {
             for detector in detectors.fitting(callee, &resource.subject) {
-                let Some(probed) = entry.probed.get_mut(detector.protocol) else { continue };
-                if now >= *probed + detector.interval {
-                    *probed = now;
-                    due.extend(entry.targets.iter().map(|address| DueProbe {
-                        resource: resource.clone(),
+                let is_its = |round: &&(Arc<Detector>, Instant)| Arc::ptr_eq(&round.0, detector);
+                let planned = earlier.iter().find(is_its).map(|(_, at)| *at);
+                if !self.rounds.iter().any(|round| is_its(&round)) {
+                    let next = planned.filter(|at| *at > now).unwrap_or(now + detector.interval);
+                    self.rounds.push((detector.clone(), next));
+                }
+                if planned.is_none_or(|at| at > now) {
+                    continue;
+                }
+                let resource = Arc::new(resource.clone());
+                for address in &entry.targets {
+                    let new = || DueProbe {
+                        resources: Vec::new(),
                         detector: detector.clone(),
                         address: address.clone(),
-                    }));
+                    };
+                    let probe = due.entry((Arc::as_ptr(detector), address)).or_insert_with(new);
+                    probe.resources.push(resource.clone());
                 }
-                let then = *probed + detector.interval;
-                next = Some(next.map_or(then, |next| next.min(then)));
             }
         }
-        (due, next)
+        (due.into_values().collect(), self.rounds.iter().map(|(_, at)| *at).min())
     }
 
     /// When a state next changes by time alone.

@@ -22,7 +22,7 @@ pub(crate) struct Detector {
     pub interval: Duration,
     pub timeout: Duration,
     /// Its place in `PROTOCOLS`.
-    pub(super) protocol: usize,
+    protocol: usize,
     port: u16,
     target: Names,
     method: Matcher,

@@ -142,6 +142,9 @@ impl RuleDocument {
                 trigger_conditions: self.trigger_condition,
             });
         }
+        if self.block_configs.iter().all(|block| block.trigger_conditions.is_empty()) {
+            return Err("it has no trigger, and so would never open".into());
+        }
         let blocks =
             self.block_configs.into_iter().map(|block| block.compile(&self.error_conditions));
         let ResponseDocument { code, headers, body } = self.fallback.response;

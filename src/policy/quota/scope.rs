@@ -113,9 +113,11 @@ impl Scope {
 
     pub(super) fn covers(&self, request: &Request) -> bool {
         let api = request.api_name().unwrap_or_default();
-        self.method.as_ref().is_none_or(|method| method.matches_something(api))
+        // No value escapes a limit by making its pattern give up.
+        let fits = |matcher: &Matcher, value| matcher.finds_something(value).unwrap_or(true);
+        self.method.as_ref().is_none_or(|method| fits(method, api))
             && self.arguments.iter().all(|Argument { source, matcher, .. }| {
-                source.read(request).is_some_and(|value| matcher.matches_something(value))
+                source.read(request).is_some_and(|value| fits(matcher, value))
             })
     }
 

@@ -27,7 +27,11 @@ pub(super) fn filter<'p>(from: Candidates<'p>, run: &mut Run) -> Result<Candidat
         SafetyNet::ZeroProtect => (options.recover_all || !run.nearby_ran, 0.0),
     };
     if !recover || from.sound() > (share * count as f64) as usize {
-        run.trace.note(|| format!("{} of {count} are healthy with no open breaker", from.usable()));
+        run.trace.note(|| {
+            let unhealthy = from.instances().filter(|instance| !instance.healthy).count();
+            let open = count - from.usable() - unhealthy;
+            format!("of {count}, {unhealthy} are unhealthy and {open} have an open breaker")
+        });
         return from.at_least(Standing::OnTrial);
     }
 

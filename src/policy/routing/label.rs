@@ -92,10 +92,11 @@ impl fmt::Display for Label {
     }
 }
 
-/// The stain that the caller received. An empty `lane` is none, as proxies send for a missing header.
+/// The stain that the caller received. An empty one is none, as proxies send for a missing header.
 pub(super) fn stain<'r>(request: &'r Request) -> Option<&'r str> {
-    let lane = request.lane.as_deref().filter(|lane| !lane.is_empty());
-    lane.or_else(|| request.headers.get("service-lane")).or_else(|| request.labels.get(STAIN))
+    let given =
+        [request.lane.as_deref(), request.headers.get("service-lane"), request.labels.get(STAIN)];
+    given.into_iter().flatten().find(|stain| !stain.is_empty())
 }
 
 /// Who calls, as a namespace and a name that may each be empty.

@@ -25,7 +25,7 @@ routing:
 rate_limits:
   - {name: qps, namespace: shop, service: orders, type: LOCAL, amounts: [{maxAmount: 100, validDuration: 1s}]}
 circuit_breakers:
-  - {name: eject, enable: false, level: INSTANCE, rule_matcher: {destination: {namespace: shop, service: orders}}}
+  - {name: eject, enable: false, level: INSTANCE, trigger_condition: [{trigger_type: CONSECUTIVE_ERROR, error_count: 5}], rule_matcher: {destination: {namespace: shop, service: orders}}}
 fault_detectors: [{name: probe, namespace: shop, target_service: {service: orders}, protocol: TCP}]
 lanes: [{name: colours, destinations: [{namespace: shop, service: orders}], rules: [{name: blue, enable: false}]}]
 lossless: [{namespace: shop, service: orders}]

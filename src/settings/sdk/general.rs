@@ -4,6 +4,11 @@ use super::{Import, text};
 use crate::model::Error;
 
 pub(super) fn import(sdk: &mut Import) -> Result<(), Error> {
+    // An unset variable leaves a blank, which must not read as "standalone".
+    if let Some(addresses) = sdk.theirs.pointer_mut("/global/serverConnector/addresses") {
+        let listed = addresses.as_array().map_or(std::slice::from_ref(addresses), Vec::as_slice);
+        *addresses = listed.iter().map(text).collect();
+    }
     sdk.copy("global.serverConnector.addresses", "upstream");
     sdk.copy("global.serverConnector.connectTimeout", "cluster.connect_timeout");
     sdk.copy("global.serverConnector.messageTimeout", "cluster.timeout");

@@ -15,18 +15,24 @@ use serde_json::{Value, json};
 
 use crate::model::Error;
 
-/// Our settings that `yaml` implies, and its keys that have no effect.
-pub(super) fn import(
-    yaml: &str,
-    variables: &BTreeMap<String, String>,
-) -> Result<(Value, Vec<String>), Error> {
+#[derive(Default)]
+pub(super) struct Imported {
+    /// The settings of ours that the file implies.
+    pub settings: serde_json::Map<String, Value>,
+    /// Its keys that have no effect.
+    pub ignored: Vec<String>,
+    /// By our key, the one that its value came from.
+    pub origins: BTreeMap<String, String>,
+}
+
+pub(super) fn import(yaml: &str, variables: &BTreeMap<String, String>) -> Result<Imported, Error> {
     let theirs = yaml::read(&expand(yaml, variables)?)?;
     if !theirs.is_object() && !theirs.is_null() {
         return Err(Error::invalid(
             "it must be a YAML map with keys such as `global` and `consumer`",
         ));
     }
-    let mut import = Import { theirs, ours: json!({}) };
+    let mut import = Import { theirs, ours: json!({}), origins: BTreeMap::new() };
     for part in [
         general::import,
         routing::import,
@@ -39,13 +45,15 @@ pub(super) fn import(
     }
     let mut ignored = Vec::new();
     leaves(&import.theirs, "", &mut ignored);
-    Ok((import.ours, ignored))
+    let settings = import.ours.as_object().cloned().unwrap_or_default();
+    Ok(Imported { settings, ignored, origins: import.origins })
 }
 
 /// Keys are dotted paths. Whatever is not taken from their file is reported as having no effect.
 struct Import {
     theirs: Value,
     ours: Value,
+    origins: BTreeMap<String, String>,
 }
 
 impl Import {
@@ -62,6 +70,7 @@ impl Import {
     fn copy(&mut self, theirs: &str, ours: &str) {
         if let Some(value) = self.take(theirs) {
             self.set(ours, value);
+            self.origins.insert(ours.into(), theirs.into());
         }
     }
 }

@@ -119,9 +119,23 @@ fn killing_exec_takes_the_instance_out_of_rotation() {
 #[test]
 fn a_refused_registration_stops_the_program() {
     let shop = Shop::open(&[]);
-    let web = Web::start(&shop, "--ttl 5000");
+    shop.write("alias.yaml", "services: [{name: site, aliases: [{name: web}]}]");
+    shop.run("apply alias.yaml").ok();
+    let web = Web::start(&shop, "--settle 0");
     web.socket.listen(16).unwrap();
     assert_eq!(web.exit_code(), Some(125));
+}
+
+#[test]
+fn a_wrong_flag_or_a_second_start_runs_nothing() {
+    let shop = Shop::open(&[]);
+    shop.run("exec -s web -p 1 --ttl 500 touch ran").fails(125, "`ttl`");
+    let web = Web::serving(&shop, "--settle 0");
+    let port = web.socket.local_addr().unwrap().as_socket().unwrap().port();
+    eventually("the agent has noted it", || shop.run("status").out.contains("registered"));
+    shop.run(&format!("exec -s web -p {port} touch ran")).fails(125, "--owner");
+    assert!(!shop.folder.path().join("ran").exists());
+    assert_eq!(shop.states("web"), ["healthy"]);
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Destination {
             Ok(move |member: Member| {
                 self.entries.iter().zip(&matchers).all(|((key, _), matcher)| {
                     let pair = member.metadata(key).zip(matcher.as_ref());
-                    pair.is_some_and(|(text, matcher)| matcher.matches_something(text))
+                    pair.is_some_and(|(text, matcher)| matcher.finds_something(text) == Some(true))
                 })
             })
         })?;
