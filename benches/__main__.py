@@ -55,7 +55,7 @@ def arguments() -> argparse.Namespace:
         metavar="SECTION",
         help=f"{', '.join(SECTIONS)}; by default, all but the last two",
     )
-    add("--rounds", type=int, default=3, help="rounds of each load (%(default)s)")
+    add("--rounds", type=int, default=5, help="rounds of each load (%(default)s)")
     add("--seconds", type=int, default=2, help="length of a round (%(default)s)")
     add(
         "--smoke",
