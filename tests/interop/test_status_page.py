@@ -71,9 +71,11 @@ def test_it_follows_the_agent_without_a_reload(shop, visit):
     cells = row(page, "services", "127.0.0.1:8000").locator("td")
     expect(cells).to_contain_text(["shop/web", "127.0.0.1:8000", "healthy", "37", "closed"])
 
-    shop.post(f"/v1/registrations/{registration}/drain?settle=0")
-    expect(row(page, "registrations", "shop/web")).to_contain_text("drained")
-    expect(row(page, "services", "127.0.0.1:8000")).to_contain_text("isolated")
+    # A watcher keeps the service in use. An idle one would be a minute behind.
+    with shop.events("/v1/services/shop/web/instances"):
+        shop.post(f"/v1/registrations/{registration}/drain?settle=0")
+        expect(row(page, "registrations", "shop/web")).to_contain_text("drained")
+        expect(row(page, "services", "127.0.0.1:8000")).to_contain_text("isolated")
 
     for content in ("pool: 11", "pool: 12"):
         shop.put("/v1/config/shop/orders/app.yaml", content)
